@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfc import _cache, _versions
-from tfc._capi import loader, lookup, plugins
+from tfc._capi import defaults, loader, lookup, plugins
 from tfc._capi._declarations import ffi
 from tfc.errors import LibraryError
 
@@ -77,10 +77,6 @@ def preload_runtime() -> None:
 
 
 def _find_and_open() -> Library:
-    # Some builds read this as they load, and others at their first message.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # Otherwise the thread that starts a oneDNN kernel sleeps through it, and is slow to wake.
-    os.environ.setdefault("TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD", "true")
     in_process = lookup.in_process()
     places: Iterable[lookup.Place]
     if named := lookup.named_by_user():
@@ -118,7 +114,10 @@ def _reconcile(named: lookup.Place, in_process: lookup.Place) -> lookup.Place:
 
 
 def _open(library: Path, source: str) -> Library:
-    handle = loader.load(library)
+    is_new = not lookup.loaded_folder()
+    with defaults.in_environment():
+        handle = loader.load(library)
+        defaults.have_read(handle, is_new=is_new)
     if not (path := _main_file(library, handle)):
         raise OSError(f"{library} is not libtensorflow's main file: it has no TF_Version")
     functions = ffi.dlopen(handle)

@@ -35,10 +35,16 @@ def has(handle: Handle, function: str) -> bool:
     return bool(_system.dlsym(handle, function.encode()))
 
 
-def ask(handle: Handle, function: str) -> bool:
+def function(handle: Handle, name: str, c_type: str) -> Any:
+    """Return a function that the headers do not declare, or None if the library lacks it."""
+    address = _system.dlsym(handle, name.encode())
+    return ffi.cast(c_type, address) if address else None
+
+
+def ask(handle: Handle, name: str) -> bool:
     """Call a function that takes nothing and gives a bool. One that is absent says no."""
-    address = _system.dlsym(handle, function.encode())
-    return bool(address and ffi.cast("bool(*)(void)", address)())
+    question = function(handle, name, "bool(*)(void)")
+    return bool(question and question())
 
 
 def file_defining(handle: Handle | None, function: str) -> Path | None:
