@@ -160,10 +160,9 @@ def test_onednn_leaves_a_sum_that_may_broadcast():
     assert body.nodes[body.results[0].node].op == "AddV2"
 
 
-def test_large_constants_leave_the_graph_unless_there_is_room():
+def test_large_constants_leave_the_graph():
     body = after([], lambda ops, x: ops.MatMul(x, random(200, 200)), random(1, 200))
     assert len(write_graph(body).graph.to_graph_def()) < 1000
-    assert not write_graph(body, room=200 * 200 * 4).values
 
 
 def test_the_two_products_of_a_recurrent_cell_become_one(models):

@@ -12,7 +12,7 @@ from tests.model.official import assert_same, call_signatures
 from tests.optimize.bodies import GENERAL, assert_close, chosen, random
 from tfc._cli import main
 from tfc._model.signature import route_of
-from tfc._optimize import RECORD_FILE, engines, storing
+from tfc._optimize import RECORD_FILE, engines
 
 STORED = Path(__file__).with_name("stored")
 
@@ -57,8 +57,7 @@ def test_tables_travel(models, oracle, tmp_path, name):
         assert_close(results, original(words))
 
 
-def test_weights_past_the_room_in_a_graph_are_saved_as_variables(models, monkeypatch, tmp_path):
-    monkeypatch.setattr(storing, "_ROOM_FOR_CONSTANTS", 0)
+def test_large_weights_are_saved_as_variables(models, tmp_path):
     original, x = tfc.load(models("convnet")).default_signature, random(2, 16, 16, 3)
     original.optimize(seconds=2).save(tmp_path)
     assert (tmp_path / "variables" / "variables.index").exists()

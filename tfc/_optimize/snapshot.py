@@ -12,6 +12,7 @@ from tfc._graph.base import raw_graph
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import TABLES, VARIABLES, is_opaque
 from tfc._optimize.ir.reading import read_graph
+from tfc._optimize.ir.writing import reveal_weights
 from tfc._optimize.passes.inline_calls import inline_calls
 from tfc._route.core import Core
 from tfc._suggest import quoted
@@ -47,6 +48,7 @@ def snapshot(core: Core, interface: Interface) -> Body:
     del body.results[len(interface.outputs) :]
     _cut_at(body, interface.inputs)
     body.prune()
+    reveal_weights(body)
     if writers := sorted({node.op for node in body.all_nodes() if _has_effect(node)}):
         raise UnsupportedError(f"it may change state, with {quoted(writers)}")
     inline_calls(body)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfc import _protos, errors
+from tfc import errors
 from tfc._description import DEFAULT_SIGNATURE, SignatureSpec, TensorSpec
 from tfc._formats import StrPath
 from tfc._graph import Graph
@@ -29,14 +29,13 @@ from tfc._saving.writer import write_saved_model
 from tfc._session import Config
 from tfc._session.core import SessionCore
 
-_ROOM_FOR_CONSTANTS = _protos.MAX_BYTES * 3 // 4
 _MARK = "tfc_optimized"
 """A node of each saved graph. TensorFlow leaves a record behind when it exports over the folder."""
 
 
 def save(route: Route, folder: StrPath, *, overwrite: bool) -> None:
     """The weights are saved as constants, since a route could not follow a change to them."""
-    written, spec, record = _portable(route, _ROOM_FOR_CONSTANTS)
+    written, spec, record = _portable(route)
     written.graph.ops.NoOp(name=_MARK)
     with contextlib.closing(open_written(written, Config())) as session:
         write_saved_model(
@@ -67,7 +66,7 @@ def saved_routes(file: Path, core: SessionCore, routes: Mapping[str, Route]) -> 
 
 def pickled(route: Route) -> tuple[Any, ...]:
     """Return the arguments of `unpickled`, all of them built-in or public types."""
-    (graph, *rest), spec, record = _portable(route, 0)
+    (graph, *rest), spec, record = _portable(route)
     signature = spec.name, dict(spec.inputs), dict(spec.outputs), dict(spec.defaults)
     return graph.to_graph_def(), tuple(rest), signature, record, route.core.config
 
@@ -84,7 +83,7 @@ def unpickled(
         return Route(_reopened(core, spec, record) or _opened(core, spec, plain), spec)
 
 
-def _portable(route: Route, room: int) -> tuple[Written, SignatureSpec, bytes]:
+def _portable(route: Route) -> tuple[Written, SignatureSpec, bytes]:
     """Return the graph, the signature in terms of its tensors, and the record."""
     core, spec = route.core, route.spec
     if not isinstance(core, FastCore):
@@ -93,7 +92,7 @@ def _portable(route: Route, room: int) -> tuple[Written, SignatureSpec, bytes]:
             "it was optimised, and model.save writes a whole model"
         )
     interface = Interface.of(core.graph, spec)
-    written = write_graph(body := rewritten(core.part(interface), keep_sums_apart), room=room)
+    written = write_graph(body := rewritten(core.part(interface), keep_sums_apart))
 
     def renamed(items: Mapping[str, TensorSpec], names: Mapping[Any, str]) -> dict[str, TensorSpec]:
         return {

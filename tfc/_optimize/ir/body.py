@@ -39,8 +39,8 @@ class Body:
         self.nodes[name := self.unused_name(name)] = node
         return Ref(name)
 
-    def add_constant(self, name: str, value: object) -> Ref:
-        return self.add(name, Node.constant(value))
+    def add_constant(self, name: str, value: object, *, is_weight: bool = False) -> Ref:
+        return self.add(name, Node.constant(value, is_weight=is_weight))
 
     def dtype(self, ref: Ref) -> DType:
         return self.nodes[ref.node].dtypes[ref.port]

@@ -76,6 +76,8 @@ class Node:
         attrs: Serialized AttrValues, but for those that name functions or hold a constant.
         functions: The bodies that each attribute names. They are shared, so copy to change one.
         contents: The value of a constant or a variable, or the keys and values of a table.
+        is_weight: Whether it is a constant that the original read or computed from a variable.
+            No compiler may learn its value, since none could in the original; see `writing.py`.
     """
 
     op: str
@@ -84,15 +86,16 @@ class Node:
     attrs: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
     functions: Mapping[str, tuple["Body", ...]] = dataclasses.field(default_factory=dict)
     contents: tuple[Tensor, ...] = ()
+    is_weight: bool = False
 
     @classmethod
     def of(cls, op: str, /, *inputs: Ref, **attrs: object) -> Self:
         return cls(op, inputs, attrs=_encoded(op, attrs))
 
     @classmethod
-    def constant(cls, value: object) -> Self:
+    def constant(cls, value: object, *, is_weight: bool = False) -> Self:
         tensor = value if isinstance(value, Tensor) else Tensor(value)
-        return cls.of("Const", dtype=tensor.dtype).replace(contents=(tensor,))
+        return cls.of("Const", dtype=tensor.dtype).replace(contents=(tensor,), is_weight=is_weight)
 
     def replace(self, **fields: Any) -> Self:
         return dataclasses.replace(self, **fields)

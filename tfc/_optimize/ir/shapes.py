@@ -10,7 +10,9 @@ from tfc._protos import PartialShape
 
 def infer_shapes(body: Body) -> Callable[[Ref], PartialShape]:
     """Return a function that gives the shape of any tensor that `body` needs now."""
-    graph = write_graph(body).graph
+    revealed = body.copy()  # A shape may follow from the value of a weight.
+    revealed.nodes |= {n: w.replace(is_weight=False) for n, w in body.nodes.items() if w.is_weight}
+    graph = write_graph(revealed).graph
     return lambda ref: graph.output(str(ref)).shape
 
 

@@ -3,6 +3,11 @@
 A session keeps several copies of each constant in its graph. So a large one is written as a
 variable, which takes over the memory of the tensor that fills it: all routes share one copy, and
 the graph stays under the 2 GiB of a protocol buffer.
+
+Whoever runs a graph has Grappler rewrite it first, and Grappler takes liberties with constants: it
+makes ``(1 - p) + tiny`` into ``(1 + tiny) - p``, drops the NaN of ``x * 0``, and fuses a layer norm
+with another epsilon. It could not while they were variables. So a small weight is written as the
+default of a placeholder. Grappler leaves that alone, and the executor then folds it, so it is free.
 """
 
 from collections.abc import Callable
@@ -16,6 +21,8 @@ from tfc._protos import Message
 from tfc._tensor import Tensor, proto
 
 _LARGE_BYTES = 64 * 1024
+HIDDEN = "/tfc_weight"
+"""The constant behind a weight's placeholder has the name of that, and then this."""
 _PRODUCER = 987  # That of TensorFlow 2.8. A graph of version 0 would get the rules of 2016.
 
 
@@ -32,18 +39,16 @@ class Written(NamedTuple):
     imports: list[str]
 
 
-def write_graph(source: Body, *, room: int = 0) -> Written:
-    """Large constants stay constants while they fit in `room` bytes."""
+def write_graph(source: Body) -> Written:
     body = source.copy()
     body.prune()
     values: dict[str, Tensor] = {}
     assignments, imports = [], []
     for name, node in list(body.nodes.items()):
         if is_large_constant(node):
-            if node.contents[0].nbytes <= room:
-                room -= node.contents[0].nbytes
-            else:
-                name, node = _hold_in_variable(body, name, node)
+            name, node = _hold_in_variable(body, name, node)
+        elif node.is_weight:
+            _hide(body, name, node)
         if node.op in VARIABLES:
             (value,) = node.contents
             fed = body.add(f"{name}/value", Node.of("Placeholder", dtype=value.dtype))
@@ -65,6 +70,22 @@ def write_graph(source: Body, *, room: int = 0) -> Written:
 
 def is_large_constant(node: Node) -> bool:
     return node.op == "Const" and any(value.nbytes >= _LARGE_BYTES for value in node.contents)
+
+
+def _hide(body: Body, name: str, weight: Node) -> None:
+    (value,) = weight.contents
+    default = body.add(name + HIDDEN, weight)
+    body.nodes[name] = Node.of(
+        "PlaceholderWithDefault", default, dtype=value.dtype, shape=value.shape
+    )
+
+
+def reveal_weights(body: Body) -> None:
+    """Turn the small weights of a graph that `write_graph` wrote back into constants."""
+    for name, node in body.nodes.items():
+        if node.op == "PlaceholderWithDefault" and node.inputs == (Ref(name + HIDDEN),):
+            body.nodes[name] = body.nodes[name + HIDDEN].replace(is_weight=True)
+    body.prune()
 
 
 def _hold_in_variable(body: Body, name: str, constant: Node) -> tuple[str, Node]:

@@ -126,7 +126,9 @@ def _outline(body: Body, names: list[str]) -> None:
         function.nodes[name] = node.replace(controls=())
         for ref in (ref for ref in node.inputs if ref.node not in inside and ref not in passed):
             source = body.nodes[ref.node]
-            if body.value(ref) is not None and not is_large_constant(source):
+            # XLA would reorder sums around a weight that it can see, as TensorFlow would.
+            is_hidden = source.is_weight and body.dtype(ref) in _FLOATS
+            if body.value(ref) is not None and not (is_hidden or is_large_constant(source)):
                 function.nodes[ref.node] = source
             else:
                 passed[ref] = Node.of("Placeholder", dtype=body.dtype(ref))

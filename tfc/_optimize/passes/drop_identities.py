@@ -27,7 +27,8 @@ def _copied(body: Body, node: Node) -> tuple[Ref, ...]:
     """Return the input that each output equals, if the node changes nothing."""
     if node.op == "Mul" and node["T"] in (float32, float64):
         for factor, other in (node.inputs, node.inputs[::-1]):
-            if (value := body.value(factor)) is not None and value.shape == () and value == 1:
+            value = None if body.nodes[factor.node].is_weight else body.value(factor)
+            if value is not None and value.shape == () and value == 1:
                 return (other,)
     return node.inputs if node.op in _COPIES else ()
 

@@ -10,7 +10,10 @@ _SMALL = 4096
 
 def fold_constants(body: Body) -> None:
     budgets: dict[str, int] = {}
+    weights: set[str] = set()
     for name, node in body.in_order():
+        if node.is_weight or not weights.isdisjoint(node.sources):
+            weights.add(name)
         if body.value(Ref(name)) is not None:
             budgets[name] = node.contents[0].size
         elif name not in body.arguments and _is_foldable(node, budgets):
@@ -24,7 +27,7 @@ def fold_constants(body: Body) -> None:
     values = evaluate(Body(body.nodes, results=wanted)) if wanted else []
     body.redirect(
         {
-            ref: body.add_constant(f"{ref.node}/folded", value)
+            ref: body.add_constant(f"{ref.node}/folded", value, is_weight=ref.node in weights)
             for ref, value in zip(wanted, values, strict=True)
             if value.size <= max(budgets[ref.node], _SMALL)
         }

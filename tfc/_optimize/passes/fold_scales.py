@@ -109,8 +109,9 @@ def _write(body: Body, name: str, layer: _Layer) -> None:
             scale = scale.reshape(weights.shape[2:])
         elif product.op == "MatMul" and product["transpose_b"]:
             scale = scale[:, None]
-        scaled = body.add_constant(f"{name}/weights", weights * scale.astype(weights.dtype))
+        weights = weights * scale.astype(weights.dtype)
+        scaled = body.add_constant(f"{name}/weights", weights, is_weight=True)
         product = product.replace(inputs=(product.inputs[0], scaled))
-    bias = body.add_constant(f"{name}/bias", shift.astype(weights.dtype))
+    bias = body.add_constant(f"{name}/bias", shift.astype(weights.dtype), is_weight=True)
     source = body.add(f"{name}/{product.op}", product)
     body.nodes[name] = Node.of("BiasAdd", source, bias, T=product["T"])

@@ -46,7 +46,8 @@ def _frozen(original: Body, names: set[str]) -> Body:
     body = original.copy()
     variables = {Ref(name): _Variable(name, *body.nodes[name].contents) for name in names}
     for name, variable in variables.values():
-        body.nodes[name] = Node.constant(variable).replace(controls=body.nodes[name].controls)
+        weight = Node.constant(variable, is_weight=True)
+        body.nodes[name] = weight.replace(controls=body.nodes[name].controls)
     references = {r: v for r, v in variables.items() if original.nodes[r.node].op != "VarHandleOp"}
     _follow_references(body, references)
     handles = _follow_handles(body, {r: v for r, v in variables.items() if r not in references})
