@@ -70,7 +70,7 @@ def test_the_structure_of_inputs_is_kept(models, tmp_path):
     assert repr(tfc.load(tmp_path)(rows)) == repr(original(rows))
 
 
-@pytest.mark.parametrize("change", [{"format": 2}, {"platform": "libtensorflow 9 on Linux s390x"}])
+@pytest.mark.parametrize("change", [{"format": 3}, {"platform": "libtensorflow 9 on Linux s390x"}])
 def test_elsewhere_the_graph_runs_as_it_is(saved_dense, tmp_path, change):
     file = tmp_path / RECORD_FILE
     file.write_text(json.dumps(json.loads(file.read_text()) | change))

@@ -52,6 +52,7 @@ class Plan(NamedTuple):
     by_rows: bool = False
     unfused: bool = False
     compiled: tuple[Shapes, ...] = ()
+    folded: bool = False
 
     @property
     def uses_onednn(self) -> bool:

@@ -1,11 +1,12 @@
 """The chosen route as JSON, which a saved model and a pickle keep beside the portable graph.
 
-Each format must stay readable. A reader that does not know one runs the graph as it is.
+The plan is a list of steps, each with a `name`. A reader leaves out a step that it does not know,
+and runs the graph as it is if it does not know the format. Earlier formats are migrated on reading.
 """
 
 import json
 import platform
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from tfc import _dtypes
 from tfc._capi.library import library_info
@@ -15,7 +16,11 @@ from tfc._optimize.engine import Executor
 from tfc._optimize.plan import Plan
 from tfc._optimize.report import Report, Trial
 
-FORMAT = 1
+FORMAT = 2
+
+_Step: TypeAlias = dict[str, Any]
+_FLAGS = {"folded": "folded", "oneDNN": "onednn", "row by row": "by_rows", "unfused": "unfused"}
+"""By the name of a step, the field of a plan that says whether it is taken."""
 
 
 def this_platform() -> str:
@@ -39,15 +44,11 @@ class Record(NamedTuple):
     def parse(cls, data: bytes) -> Self | None:
         """Return None for a later format, and raise ValueError if the data is damaged."""
         try:
-            if (fields := json.loads(data))["format"] != FORMAT:
+            if (fields := json.loads(data))["format"] == 1:
+                fields["plan"] = _steps_of_format_1(fields)
+            elif fields["format"] != FORMAT:
                 return None
-            plan = Plan(
-                fields["executor"] and Executor(fields["executor"]),
-                fields["onednn"],
-                fields.get("by_rows", False),
-                fields.get("unfused", False),
-                tuple(tuple((i, tuple(shape)) for i, shape in call) for call in fields["compiled"]),
-            )
+            plan = _plan(fields["plan"])
             trials = [Trial(**{**t, "seconds": tuple(t["seconds"])}) for t in fields["report"]]
             return cls(
                 fields["platform"], plan, Report(trials), fields["groups"], fields["aliases"]
@@ -56,13 +57,36 @@ class Record(NamedTuple):
             raise ValueError(f"a field is missing or of the wrong type: {error}") from None
 
     def to_json(self) -> bytes:
-        fields = {"format": FORMAT, "platform": self.platform, **self.plan._asdict()}
+        fields = {"format": FORMAT, "platform": self.platform, "plan": _steps(self.plan)}
         fields |= {"groups": self.groups, "aliases": self.aliases}
         return json.dumps(fields | {"report": [trial._asdict() for trial in self.report]}).encode()
 
     def completed(self, spec: SignatureSpec) -> SignatureSpec:
         groups = tuple(_group(fields, spec) for fields in self.groups)
         return spec._replace(groups=groups, aliases=self.aliases)
+
+
+def _steps(plan: Plan) -> list[_Step]:
+    names = [name for name, field in _FLAGS.items() if getattr(plan, field)]
+    general = [{"name": name} for name in [*names, plan.executor] if name]
+    return [*general, *({"name": "compiled", "shapes": shapes} for shapes in plan.compiled)]
+
+
+def _plan(steps: list[_Step]) -> Plan:
+    names = [step["name"] for step in steps]
+    calls = [step["shapes"] for step in steps if step["name"] == "compiled"]
+    return Plan(
+        executor=next((executor for executor in Executor if executor in names), None),
+        compiled=tuple(tuple((place, tuple(shape)) for place, shape in call) for call in calls),
+        **{field: name in names for name, field in _FLAGS.items()},
+    )
+
+
+def _steps_of_format_1(fields: dict[str, Any]) -> list[_Step]:
+    """Format 1 had a key for each kind of step. Its graph was stored with its scales folded."""
+    flags = {field: fields.get(field, False) for field in ("onednn", "by_rows", "unfused")}
+    executor = fields["executor"] and Executor(fields["executor"])
+    return _steps(Plan(executor=executor, compiled=fields["compiled"], **flags))
 
 
 def _fields(group: Group) -> dict[str, Any]:

@@ -118,8 +118,7 @@ def _reopened(core: SessionCore, spec: SignatureSpec, record: Record) -> FastCor
 
 
 def _opened(core: SessionCore, spec: SignatureSpec, record: Record) -> FastCore:
-    body = snapshot(core, interface := Interface.of(core.graph, spec))
-    if record.plan.onednn or record.plan.by_rows:  # They must see the weights as constants.
-        body = rewritten(body, freeze_variables, drop_identities)
+    interface = Interface.of(core.graph, spec)
+    body = rewritten(snapshot(core, interface), freeze_variables, drop_identities)
     engines = Engines.open(body, core.config, record.plan)
     return FastCore(interface, body, core.config, record.plan, engines, record.report)
