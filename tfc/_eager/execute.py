@@ -5,13 +5,15 @@ for the calls that it has checked, under a key that holds all that the checks de
 """
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any, TypeAlias
 
-from tfc._capi import eager, native
+from tfc._capi import eager, native, registry
 from tfc._capi.native import HandleBase
-from tfc._dtypes import DType
+from tfc._dtypes import DType, resource
+from tfc._eager.guards import guard_of
 from tfc._ops.call import OpCall
 from tfc._ops.definition import OpDefinition
 from tfc._ops.function import Function
@@ -46,6 +48,8 @@ def eager_op(name: str, device: str = "") -> Callable[..., Any]:
             return plan(values)
 
         call = _checked(op, args, keywords)
+        if _makes_a_resource(call):  # A plan would give the same one again.
+            return _new_resource(call, device)
         execute = _executor(call, device)
         names = [*op.parameters[: len(args)], *keywords]
         if None not in key and not _has_eager_attribute(op, names, values):
@@ -90,8 +94,37 @@ def _checked(op: OpDefinition, args: tuple[Any, ...], keywords: dict[str, Any]) 
     return call
 
 
+def _makes_a_resource(call: OpCall) -> bool:
+    """Tell whether the call opens a table, a queue or the like, and gives it no name to share."""
+    has_no_name = "shared_name" in call.op.attrs and not call.value_of("shared_name")
+    return has_no_name and [port.dtype for port in call.op.outputs] == [resource]
+
+
+def _new_resource(call: OpCall, device: str) -> Any:
+    """Run the op's anonymous form, whose result is freed with its last handle, if there is one."""
+    anonymous = f"Anonymous{call.op.name.removesuffix('V2')}"
+    if "Table" in anonymous and registry.op_def(anonymous):
+        call.op = definition_of(anonymous)
+        call.attributes = {k: v for k, v in call.attributes.items() if k in call.op.attrs}
+    else:
+        call.name_resource(os.urandom(16).hex())
+    return _executor(call, device)(tuple(map(_as_handle, chain(*call.inputs.values()))))
+
+
 def _executor(call: OpCall, device: str) -> _Plan:
-    """Return what runs `call` on a flat tuple of handles."""
+    """Return what checks a flat tuple of handles, and runs `call` on it."""
+    execute = _unguarded(call, device)
+    if not (guard := guard_of(call, eager_op("VarIsInitializedOp"))):
+        return execute
+
+    def guarded(inputs: tuple[Any, ...]) -> Any:
+        guard(inputs)
+        return execute(inputs)
+
+    return guarded
+
+
+def _unguarded(call: OpCall, device: str) -> _Plan:
     linked = call.link(_functions, eager.add_function_def)
     op, counts = call.op, call.output_counts
     attrs = tuple(chain(*((name.encode(), value) for name, value in linked.items())))

@@ -75,7 +75,10 @@ class OpCall:
     def name_variable(self, name: str) -> None:
         """Fill in an empty `shared_name`, with which all variables would be the same one."""
         if self.op.name == "VarHandleOp" and not self.value_of("shared_name"):
-            self._set_attribute("shared_name", name, None)
+            self.name_resource(name)
+
+    def name_resource(self, name: str) -> None:
+        self._set_attribute("shared_name", name, None)
 
     def link(self, known: dict[str, bytes], add: Callable[[bytes], None]) -> dict[str, bytes]:
         """Add its functions, as `linking.link` does, and return the attributes that call those."""
