@@ -118,7 +118,7 @@ def test_a_sparse_tensor_in_any_order_is_sliced_like_its_dense_form(places, star
     dense = sparse.to_dense()
     assert [dense[place].decode() for place in places] == [f"{place}" * 5 for place in places]
     assert sparse[start:stop].to_dense().tolist() == dense[start:stop].tolist()
-    assert sparse.indices.tolist() == [list(place) for place in places]
+    assert sparse.indices.tolist() == sorted(map(list, places))
 
 
 def test_int32_splits_stay_so():

@@ -18,8 +18,9 @@ from tfc._tensor import Tensor
 class SparseTensor(Composite):
     """The elements of a tensor that are not zero or empty, with their places.
 
-    `indices` has a row of coordinates for each of `values`. Most ops want them in row-major order.
-    A part that is a Tensor of the right dtype is shared, and any other is copied.
+    `indices` has a row of coordinates for each of `values`. Both are put in row-major order, which
+    TensorFlow's ops assume. A part that is a Tensor of the right dtype and order is shared, and any
+    other is copied.
 
     Raises:
         ValueError: The parts disagree in length, or an index lies outside `dense_shape`.
@@ -43,6 +44,8 @@ class SparseTensor(Composite):
         if min(self.shape, default=0) < 0:
             raise ValueError(f"dense_shape has a negative size: {self.shape}")
         self._check_bounds()
+        if (order := _row_major_order(self._indices.numpy())) is not None:
+            self._indices, self._values = _picked(order, self._indices, self._values)
 
     def _check_bounds(self) -> None:
         places = self._indices.numpy()
@@ -86,8 +89,17 @@ class SparseTensor(Composite):
         return tuple(self._dense_shape.tolist())
 
     def to_dense(self) -> NDArray[Any]:
-        """Return an array, with zeros or empty strings where there is no value."""
+        """Return an array, with zeros or empty strings where there is no value.
+
+        Raises:
+            ValueError: Two values have the same place.
+        """
         self._check_bounds()  # NumPy would count a negative index from the end.
+        places = self._indices.numpy()
+        if (order := _row_major_order(places)) is not None:
+            places = places[order]
+        if (is_repeat := (places[1:] == places[:-1]).all(axis=1)).any():
+            raise ValueError(f"there are several values at {places[is_repeat.argmax()].tolist()}")
         dense = Tensor.zeros(self.shape, self.dtype).numpy()
         dense[(*self._indices.numpy().T, ...)] = self.values.numpy()
         return dense
@@ -114,6 +126,22 @@ class SparseTensor(Composite):
         return f"<tfc.SparseTensor {self.dtype} {self.shape}, {self.values.size} values>"
 
 
+def _row_major_order(places: NDArray[Any]) -> NDArray[Any] | None:
+    """Return the stable order that sorts `places`, or None if they are sorted."""
+    if not places.size:
+        return None
+    steps = np.diff(places, axis=0)
+    first_steps = np.take_along_axis(steps, (steps != 0).argmax(axis=1)[:, None], axis=1)
+    return np.lexsort(places.T[::-1]) if (first_steps < 0).any() else None
+
+
+def _picked(order: NDArray[Any], indices: Tensor, values: Values) -> tuple[Tensor, Values]:
+    def pick(tensor: Tensor) -> Tensor:
+        return Tensor(tensor.numpy()[order], tensor.dtype)
+
+    return pick(indices), values.map(pick)
+
+
 def unchecked_sparse(indices: Tensor, values: Values, dense_shape: Tensor) -> SparseTensor:
     sparse = SparseTensor.__new__(SparseTensor)
     sparse._indices, sparse._values, sparse._dense_shape = indices, values, dense_shape
@@ -130,9 +158,8 @@ def sparse_cutter(sparse: SparseTensor) -> Callable[[slice], SparseTensor]:
     count, inner_shape = len(sparse), sparse.shape[1:]
     places, values = sparse.indices.numpy(), sparse._values
     if (places[1:, 0] < places[:-1, 0]).any():
-        order = np.argsort(places[:, 0], kind="stable")
-        places = places[order]
-        values = values.map(lambda tensor: Tensor(tensor.numpy()[order], tensor.dtype))
+        indices, values = _picked(np.argsort(places[:, 0], kind="stable"), sparse.indices, values)
+        places = indices.numpy()
 
     def cut(rows: slice) -> SparseTensor:
         start, stop = row_range(rows, count)
@@ -150,5 +177,4 @@ def sparse_of_coo(matrix: Any) -> SparseTensor:
     coo = matrix.tocoo(copy=True)
     coo.sum_duplicates()
     coordinates = getattr(coo, "coords", None) or (coo.row, coo.col)
-    order = np.lexsort(coordinates[::-1])
-    return SparseTensor(np.stack(coordinates, axis=1)[order], coo.data[order], coo.shape)
+    return SparseTensor(np.stack(coordinates, axis=1), coo.data, coo.shape)

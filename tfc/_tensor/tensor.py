@@ -1,5 +1,6 @@
 """The public Tensor, on its compiled base."""
 
+import contextlib
 import operator
 import pickle
 from typing import Any, Literal, Self, SupportsIndex
@@ -167,13 +168,20 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
         return native.view(self, self.dtype, *shapes.indexed(self.shape, key))
 
     def __contains__(self, value: object) -> bool:
-        return _unwrapped(value) in self.numpy()
+        return self._comparable(value) in self.numpy()
 
     def __eq__(self, other: object) -> Any:
-        return self.numpy() == _unwrapped(other)
+        return self.numpy() == self._comparable(other)
 
     def __ne__(self, other: object) -> Any:
-        return self.numpy() != _unwrapped(other)
+        return self.numpy() != self._comparable(other)
+
+    def _comparable(self, other: object) -> object:
+        """Encode any text in `other` as this tensor's own was, since no str equals bytes."""
+        if self.dtype is _dtypes.string:
+            with contextlib.suppress(TypeError, ValueError):
+                return Tensor(other, _dtypes.string).numpy()
+        return _unwrapped(other)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         array = self.numpy()
@@ -193,6 +201,8 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
         options = {name: _unwrapped(value) for name, value in options.items()}
         if outputs:
             options["out"] = tuple(map(_unwrapped, outputs))
+        if ufunc in (np.equal, np.not_equal):
+            inputs = tuple(map(self._comparable, inputs))
         result = getattr(ufunc, method)(*map(_unwrapped, inputs), **options)
         return outputs[0] if len(outputs) == 1 else result
 
