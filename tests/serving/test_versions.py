@@ -235,7 +235,10 @@ def test_an_old_version_finishes_its_requests_before_it_is_freed(server, root, m
         body = json.dumps({"inputs": {"x": [4], "gate": [str(gate)]}})
         connection.request("POST", "/v1/models/draining:predict", body)
         eventually(lambda: server.under_way("draining"))
-        publish(models("affine"), root / "draining/2")
+        other = shutil.copytree(models("affine"), tmp_path / "other inputs")
+        (other / "assets.extra").mkdir()
+        (other / "assets.extra/tf_serving_warmup_requests").touch()
+        publish(other, root / "draining/2")
         settle(server, "draining", (2, "AVAILABLE"), (1, "UNLOADING"))
         assert offset(server, "draining") == 2
         gate.unlink()

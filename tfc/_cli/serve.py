@@ -49,5 +49,6 @@ def _labels(options: list[str], names: list[str]) -> dict[str, dict[str, int]]:
         if not (label and number.isdecimal() and (name or len(names) == 1)):
             form = "LABEL=VERSION" if len(names) == 1 else "NAME:LABEL=VERSION"
             raise ValueError(f"--label takes {form}, not {option!r}")
-        labels.setdefault(name or names[0], {})[label] = int(number)
+        if labels.setdefault(name or names[0], {}).setdefault(label, int(number)) != int(number):
+            raise ValueError(f"the label {target!r} is given two versions")
     return labels

@@ -10,7 +10,7 @@ from tfc._callers.tasks import run_off_loop
 from tfc._model.signature import route_of
 from tfc._route import Results
 from tfc._serving.settings import Settings
-from tfc._tensor.shapes import fits
+from tfc._serving.shapes import find_misfits, have_same_values, reshaped_inputs
 
 log = logging.getLogger("tfc.serving")
 
@@ -39,27 +39,26 @@ class Endpoint:
         return self.route.only_input()
 
     def call(self, inputs: Mapping[str, Any]) -> Results:
-        return self._lenient.run(inputs) if self._misfit(inputs) else self._alone(inputs)
+        run = self._lenient.run if find_misfits(self.route, inputs) else self._alone
+        return run(inputs)
 
     async def call_async(self, inputs: Mapping[str, Any]) -> Results:
-        if not (misfit := self._misfit(inputs)):
+        if not (misfits := find_misfits(self.route, inputs)):
             return await self._shared.call_async(inputs)
-        # TensorFlow Serving does not enforce declared shapes, and its clients rely on that. Such
-        # a request joins no other, since broadcasting might mix their rows.
+        # Such a request joins no other, since broadcasting might mix their rows.
+        reshaped = reshaped_inputs(misfits, inputs)
         try:
-            return await run_off_loop(self._lenient, inputs)
+            intended = await run_off_loop(self._lenient, {**inputs, **reshaped})
+            if not reshaped or self.route.has_effects:
+                return intended
+            # Clients expect the shapes of a run on the inputs as they came.
+            results = await run_off_loop(self._lenient, inputs)
         except errors.InvalidArgumentError as error:
-            raise errors.InvalidArgumentError(f"{misfit}: {error}") from None
+            raise errors.InvalidArgumentError(f"{misfits[0]}: {error}") from None
+        if not have_same_values(results, intended):
+            raise ValueError(f"{misfits[0]}, which changes the result")
+        return results
 
     def close(self) -> None:
         """An optimised signature has sessions of its own, which outlive its model."""
         route_of(self._alone).core.close()
-
-    def _misfit(self, inputs: Mapping[str, Any]) -> str | None:
-        """Describe the first input that departs from its declared shape."""
-        described = self.route.describe(inputs)
-        for name, value in inputs.items():
-            spec = described[name].spec
-            if spec.kind == "dense" and not fits(value.shape, spec.shape):
-                return f"input {name!r} has shape {value.shape}, not the declared {spec.shape}"
-        return None

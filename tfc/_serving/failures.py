@@ -38,7 +38,11 @@ _COUNTERPARTS: dict[type[Exception], type[errors.Error]] = {
 }
 
 _STACK_FRAME = re.compile(r'^\s*File "[^\n]*\n(?: {4,}[^\n]*\n)*', re.MULTILINE)
-_ABSOLUTE_PATH = re.compile(r"(?<![\w/>}.-])(?:file:/+)?/(?!job:|device:)[^\s'\"`;,()\[\]]+")
+_IN_NAME = r"[^\s/'\"`;,()\[\]]"
+# A folder's name may be a few words, which the slash after them gives away.
+_ABSOLUTE_PATH = re.compile(
+    rf"(?<![\w/>}}.-])(?:file:/+)?/(?!job:|device:)(?:{_IN_NAME}|/|(?: {_IN_NAME}+){{1,3}}/)+"
+)
 _LONGEST_MESSAGE = 1000
 
 
@@ -61,6 +65,14 @@ def failure_of(error: Exception, folders: Iterable[Path]) -> Failure:
     if code not in _BY_CODE:
         return UNEXPECTED
     return Failure(*_BY_CODE[code], _public(str(error) or type(error).__name__, folders))
+
+
+def withheld(error: Exception, summary: str) -> Exception:
+    """Return an error of the same code, with the text of `error` in a note for the log alone."""
+    kind = type(error) if isinstance(error, errors.Error) else ValueError
+    quiet = kind(f"{summary}; the server's log has the cause")
+    quiet.add_note(str(error))
+    return quiet
 
 
 def _public(text: str, folders: Iterable[Path]) -> str:

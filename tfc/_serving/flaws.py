@@ -1,9 +1,11 @@
 """Finding the signatures that load, but that no input could run on this machine."""
 
+import re
 from collections.abc import Mapping
 
 from tfc import errors
 from tfc._analysis.dependencies import function_defs, node_defs, upstream
+from tfc._analysis.effects import ops_run
 from tfc._analysis.kernels import PYTHON_CALLBACKS, unplaceable_ops
 from tfc._analysis.walk import with_bodies
 from tfc._capi.calls import MISSING_OP_REMEDY
@@ -19,6 +21,8 @@ from tfc._session.core import SessionCore
 from tfc._session.specs import ends_of
 from tfc._suggest import quoted
 
+_READS_FILES = re.compile(r"File|Reader|Restore|(Line|Record|CSV)Dataset")
+
 
 def find_flaws(
     endpoints: Mapping[str, Endpoint], core: SessionCore, *, may_run: bool
@@ -33,6 +37,12 @@ def find_flaws(
         except errors.Error as error:
             flaws[name] = type(error)(f"the signature {name!r} cannot run here: {error}")
     return flaws
+
+
+def reads_files(route: Route) -> bool:
+    """Tell whether a run may open a file, so that it sees the assets as they are then."""
+    ends = raw_ends(ends_of(route.graph, route.spec.outputs.values()))
+    return any(map(_READS_FILES.search, ops_run(raw_graph(route.graph), ends)))
 
 
 def _check_ops(route: Route, core: SessionCore, functions: Mapping[str, Message]) -> None:

@@ -34,9 +34,9 @@ def _columns(value: Any, endpoint: Endpoint) -> dict[str, Any]:
     if not json_values.holds_inputs(value, endpoint.route):
         return {endpoint.only_input: value}
     spec = endpoint.route.spec
-    return {
-        name: item for name, item in value.items() if name in spec.inputs or name in spec.aliases
-    }
+    known = {key: item for key, item in value.items() if key in spec.inputs or key in spec.aliases}
+    # Other keys are ignored, as in TensorFlow Serving, unless one may be meant for an absent input.
+    return value if len(known) < len(value) and endpoint.route.others(known) else known
 
 
 def _columns_of_rows(rows: list[Any], endpoint: Endpoint) -> dict[str, list[Any]]:

@@ -92,7 +92,8 @@ class Service:
                 with model.version(number) as version:
                     question = read_question(method, body, version.endpoint, self._settings)
                     del body
-                    results = await question.endpoint.call_async(question.inputs)
+                    with version.with_own_assets(question.endpoint):
+                        results = await question.endpoint.call_async(question.inputs)
             return Response(question.write_answer(results), media_type=JSON)
 
     def _refusal(self, error: Exception, model: ServedModel | None) -> Response:

@@ -1,19 +1,24 @@
 """One version of a model, loaded and warm."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import tfc
 from tfc._capi import heap
+from tfc._formats import saved_model_file
 from tfc._model.model import loaded_of
 from tfc._model.signature import route_of
 from tfc._route.inputs import REFUSALS
+from tfc._serving.compatibility import breaking_changes
 from tfc._serving.endpoint import Endpoint, log
-from tfc._serving.flaws import find_flaws
+from tfc._serving.failures import withheld
+from tfc._serving.flaws import find_flaws, reads_files
+from tfc._serving.folders import Digests, Stamp, marks_of
 from tfc._serving.metadata import signature_defs
 from tfc._serving.settings import Settings
-from tfc._serving.warmup import replay
+from tfc._serving.warmup import RECORDED_REQUESTS, replay
 from tfc._suggest import choices
 
 
@@ -21,41 +26,100 @@ class Version:
     """Making one blocks. A request counts among `requests` for the length of a `with` block."""
 
     def __init__(
-        self, number: int, folder: Path, settings: Settings, relied_on: Collection[str]
+        self,
+        number: int,
+        folder: Path,
+        stamp: Stamp,
+        digests: Digests,
+        settings: Settings,
+        displaced: Collection["Version"],
     ) -> None:
-        """`relied_on` are the signatures that work in the versions that this one would displace."""
+        """`displaced` are the versions whose clients this one would take over."""
         self.number, self.requests = number, 0
+        self._folder, self._stamp, self.digests = folder, stamp, digests
+        self.trust_assets(stamp)
         self._endpoints: dict[str, Endpoint] = {}
-        self._model = model = tfc.load(folder, settings.tags, settings.config)
+        self._file_readers: set[Endpoint] = set()
+        self._model = model = _load(folder, settings)
         try:
             if not model.signatures:
                 raise ValueError("the model has no signatures, so no request could use it")
             description = loaded_of(model).description
             for asset in description.assets.values():
                 asset.stat()  # Some are first read by a run, so a load does not miss them.
+            for other in displaced:
+                if other.number == number:
+                    self._check_replaced_whole(other, description.assets.values())
             self._default = description.default_signature
             self._signature_defs = signature_defs(model)
             for name, signature in model.signatures.items():
                 is_optimized = settings.optimize and name == self._default
                 fast = _optimized(model) if is_optimized else signature
                 self._endpoints[name] = Endpoint(signature, fast, settings)
-            self.working = self._warm_up(folder, relied_on)
+            endpoints = self._endpoints.values() if description.assets else ()
+            self._file_readers = {item for item in endpoints if reads_files(item.route)}
+            self._working = self._warm_up(displaced)
         except BaseException:
             self.close()
             raise
 
-    def _warm_up(self, folder: Path, relied_on: Collection[str]) -> set[str]:
+    def _check_replaced_whole(self, earlier: "Version", assets: Collection[Path]) -> None:
+        """Refuse a copy over `earlier` that stopped midway, as the mixture may well load."""
+        files = {
+            saved_model_file(self._folder),
+            self._folder / "variables/variables.index",
+            *assets,
+        }
+        kept = sorted(mark.file for mark in self._stamp & earlier._stamp if mark.file in files)
+        changed = self.digests.items() - earlier.digests.items()
+        if kept and any(file in files for file, _ in changed):
+            raise tfc.errors.FailedPreconditionError(
+                f"the version is half replaced: {kept[0]} is still the earlier model's. "
+                "Finish the copy, or touch each file that is meant to stay"
+            )
+
+    def _check_clients_of(self, other: "Version") -> None:
+        """Refuse to displace `other` if requests that work there would not work alike here."""
+        for name in sorted(other._working):
+            names = [name, ""] if name == other._default else [name]
+            for ours in (self._endpoints.get(key or self._default or "") for key in names):
+                theirs = other._endpoints[name]
+                changes = breaking_changes(theirs.route, ours.route) if ours else ["it is gone"]
+                if summary := "; ".join(changes):
+                    raise tfc.errors.FailedPreconditionError(
+                        f"the signature {name!r} would break the clients of version {other.number}:"
+                        f" {summary}. To serve it anyway, add an empty file {RECORDED_REQUESTS}"
+                    )
+
+    def _warm_up(self, displaced: Collection["Version"]) -> set[str]:
         """Return the signatures that can run here, or raise if one that matters cannot."""
-        recorded = replay(folder, self.endpoint)
+        recorded = replay(self._folder, self.endpoint)
+        if recorded == 0:  # This is how a model's owner says to serve it regardless.
+            displaced = ()
+        relied_on = {name for other in displaced for name in other._working}
         flaws = find_flaws(self._endpoints, loaded_of(self._model).core, may_run=recorded is None)
         working = self._endpoints.keys() - flaws
         for name, flaw in flaws.items():
             is_vital = recorded is None and (name == self._default or not working)
-            # An empty file of requests is how a model's owner says to serve it regardless.
-            if is_vital or (name in relied_on and recorded != 0):
+            if is_vital or name in relied_on:
                 raise flaw
-            log.warning("%s: %s", folder, flaw)
+            log.warning("%s: %s", self._folder, flaw)
+        for other in displaced:
+            self._check_clients_of(other)
         return working
+
+    def trust_assets(self, stamp: Stamp) -> None:
+        """Note that the files in `stamp` hold what was loaded."""
+        assets = self._folder / "assets"
+        self._assets = frozenset(mark for mark in stamp if assets in mark.file.parents)
+
+    @contextlib.contextmanager
+    def with_own_assets(self, endpoint: Endpoint) -> Iterator[None]:
+        """Fail a run that may have read another model's assets, or half of one."""
+        trusted = self._assets if endpoint in self._file_readers else None
+        yield
+        if trusted and trusted != marks_of(mark.file for mark in trusted):
+            raise tfc.errors.UnavailableError("the model's assets are being replaced")
 
     def endpoint(self, signature: str) -> Endpoint:
         """The empty name means the default signature."""
@@ -77,6 +141,7 @@ class Version:
         for endpoint in self._endpoints.values():
             endpoint.close()
         self._endpoints.clear()
+        self._file_readers.clear()
         heap.trim()
 
     def __enter__(self) -> Self:
@@ -85,6 +150,14 @@ class Version:
 
     def __exit__(self, *exception: object) -> None:
         self.requests -= 1
+
+
+def _load(folder: Path, settings: Settings) -> tfc.Model:
+    try:
+        return tfc.load(folder, settings.tags, settings.config)
+    except (tfc.errors.InvalidArgumentError, tfc.errors.FailedPreconditionError) as error:
+        # These quote what they refuse, such as a line of a vocabulary.
+        raise withheld(error, "TensorFlow could not set the model up") from None
 
 
 def _optimized(model: tfc.Model) -> tfc.Signature:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from tfc import errors
 from tfc._serving.endpoint import log
 from tfc._serving.failures import UNEXPECTED, Failure, failure_of
-from tfc._serving.folders import Stamp, find_versions, stamp_of
+from tfc._serving.folders import Stamp, digests_of, find_versions, is_being_written, stamp_of
 from tfc._serving.settings import Settings
 from tfc._serving.version import Version
 
@@ -110,25 +110,36 @@ class ServedModel:
             self._others[number] = Status(number, "START")
             if self.has_looked.is_set():  # A copy may be under way, and half an asset would load.
                 await asyncio.sleep(self._settings.poll_interval)
-            if stamp == await self._in_thread(stamp_of, folder):
+            is_open = await self._in_thread(is_being_written, stamp)
+            if not is_open and stamp == await self._in_thread(stamp_of, folder):
                 await self._load(number, folder, stamp)
         return number in self._serving
 
     async def _load(self, number: int, folder: Path, stamp: Stamp) -> None:
+        digests = await self._in_thread(digests_of, stamp)
+        if (current := self._serving.get(number)) and current.digests == digests:
+            # It was only touched or copied again. A load would lose what requests have changed.
+            if stamp == await self._in_thread(stamp_of, folder):
+                current.trust_assets(stamp)
+                self._stamps[number] = stamp
+                self._others.pop(number, None)
+            return
         self._others[number] = Status(number, "LOADING")
-        relied_on = {
-            name
+        displaced = [
+            other
             for other in self._serving.values()
             if number == other.number or number > other.number == self.newest
-            for name in other.working
-        }
+        ]
         try:
-            version = await self._in_thread(Version, number, folder, self._settings, relied_on)
+            version = await self._in_thread(
+                Version, number, folder, stamp, digests, self._settings, displaced
+            )
         except Exception as error:
             failure = failure_of(error, self.folders)
             self._others[number] = Status(number, "END", failure, stamp)
             message = "%s: version %d failed to load: %s"
-            log.error(message, self.name, number, error, exc_info=failure is UNEXPECTED)
+            cause = ": ".join([str(error), *getattr(error, "__notes__", ())])
+            log.error(message, self.name, number, cause, exc_info=failure is UNEXPECTED)
             return
         if stamp != await self._in_thread(stamp_of, folder):
             self._others[number] = Status(number, "START")

@@ -5,18 +5,19 @@ from pathlib import Path
 
 from tfc import Tensor, _protos, errors
 from tfc._protos import Message
-from tfc._route.inputs import REFUSALS, relabelled
+from tfc._route.inputs import REFUSALS
 from tfc._rows.records import Records
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.examples import example_inputs
+from tfc._serving.failures import withheld
 
-_RECORDED_REQUESTS = "assets.extra/tf_serving_warmup_requests"
+RECORDED_REQUESTS = "assets.extra/tf_serving_warmup_requests"
 _MOST_RECORDS = 1000  # As in TensorFlow Serving.
 
 
 def replay(folder: Path, endpoint_named: Callable[[str], Endpoint]) -> int | None:
     """Run the recorded requests, which must all work. Return their number, or None for no file."""
-    if not (file := folder / _RECORDED_REQUESTS).exists():
+    if not (file := folder / RECORDED_REQUESTS).exists():
         return None
     number = 0
     for number, record in enumerate(Records(file, str(file)).batches(1), 1):
@@ -25,10 +26,8 @@ def replay(folder: Path, endpoint_named: Callable[[str], Endpoint]) -> int | Non
         try:
             for model_spec, inputs in _calls(_protos.parse("PredictionLog", record.item())):
                 endpoint_named(model_spec.signature_name).call(inputs)
-        except REFUSALS as error:
-            raise relabelled(error, f"warm-up request {number}: {error}") from None
-        except errors.Error as error:
-            raise type(error)(f"warm-up request {number}: {error}") from None
+        except (*REFUSALS, errors.Error) as error:  # It may quote a request of a real user.
+            raise withheld(error, f"warm-up request {number} failed") from None
     return number
 
 
