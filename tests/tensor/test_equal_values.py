@@ -1,9 +1,13 @@
-"""Two ways to write one value give one result."""
+"""A value means the same however it is written, or is refused."""
+
+import importlib.util
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import tfc
+from tests.support import run_python
 
 
 def test_text_equals_the_tensor_that_was_made_from_it():
@@ -28,3 +32,27 @@ def test_sparse_values_may_come_in_any_order():
 def test_two_sparse_values_in_one_place_have_no_dense_form():
     with pytest.raises(ValueError, match=r"several values at \[0, 1\]"):
         tfc.SparseTensor([[0, 1], [1, 0], [0, 1]], [1, 2, 3], [2, 2]).to_dense()
+
+
+def test_the_indices_of_a_palette_never_pass_for_colours():
+    image = Image.new("P", (1, 1))
+    image.putpalette([255, 0, 0])
+    with pytest.raises(ValueError, match=r"value\[0\] is a palette image"):
+        tfc.Tensor([image])
+    assert tfc.Tensor(image.convert("RGB")).tolist() == [[[255, 0, 0]]]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="it needs PyTorch")
+def test_a_negation_that_pytorch_has_put_off_is_not_lost():
+    run_python("""
+        import pytest, tfc, torch
+        with pytest.raises(ValueError, match="resolve_neg"):
+            tfc.Tensor.wrap(torch.tensor([1j]).conj().imag)
+    """)
+
+
+def test_integers_alone_never_become_floats():
+    numbers = [np.uint64(2**53 + 1), np.int64(-1)]
+    with pytest.raises(TypeError, match="pass a dtype"):
+        tfc.Tensor(numbers)
+    assert tfc.Tensor(numbers, "int64").tolist() == [2**53 + 1, -1]

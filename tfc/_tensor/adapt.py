@@ -43,6 +43,11 @@ def adapt(value: Any) -> object:
         return _adapt_torch(value, torch)
     if type(value).__module__.startswith("polars.") and hasattr(value, "__arrow_c_stream__"):
         return _adapt_polars(value)
+    if hasattr(type(value), "getpalette") and value.mode in ("P", "PA"):
+        return ValueError(
+            "is a palette image, whose pixels are not colours; "
+            "pass image.convert('RGB'), or np.asarray(image) for the indices"
+        )
     if any(hasattr(value, protocol) for protocol in _ARRAY_PROTOCOLS):
         value = _without_dictionary(value)
         return _missing() if _has_missing(value) else _adapt_array(np.asanyarray(value))

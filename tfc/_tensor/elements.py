@@ -1,5 +1,6 @@
 """What the extension asks about dtypes."""
 
+import contextlib
 import math
 import warnings
 from typing import Any
@@ -77,11 +78,12 @@ def common_dtype_of(dtypes: list[DType]) -> DType:
     """Return the dtype for arrays of all of `dtypes`, by NumPy's rule."""
     if len(dtypes) == 1:
         return dtypes[0]
-    try:
-        return _dtypes.as_dtype(np.result_type(*(dtype.as_numpy_dtype for dtype in dtypes)))
-    except TypeError:
-        names = " and ".join(map(str, dtypes))
-        raise TypeError(f"{names} have no common dtype; pass a dtype") from None
+    with contextlib.suppress(TypeError):
+        common = _dtypes.as_dtype(np.result_type(*(dtype.as_numpy_dtype for dtype in dtypes)))
+        # NumPy makes floats of uint64 and signed integers, which loses digits.
+        if kind_of(common) <= max(map(kind_of, dtypes)):
+            return common
+    raise TypeError(f"{' and '.join(map(str, dtypes))} have no common dtype; pass a dtype")
 
 
 @native_hook

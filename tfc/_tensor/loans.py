@@ -41,6 +41,8 @@ def _as_array(source: Any) -> NDArray[Any]:
         return source
     if isinstance(source, native.TensorBase):
         return source.numpy()
+    if hasattr(type(source), "is_neg") and source.is_neg():  # DLPack would drop the sign.
+        raise _refusal("PyTorch has yet to negate its memory; call resolve_neg()")
     try:
         if hasattr(source, "__dlpack__"):
             return np.from_dlpack(source)
