@@ -11,6 +11,7 @@ LAYERS = [
     {"errors", "_versions", "_cache", "_dtypes", "_protos", "_formats", "_suggest"}
     | {
         "_pickles",
+        "_fingerprint",
         "_locks",
         "_description",
         "_analysis.__init__",

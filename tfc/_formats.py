@@ -55,12 +55,6 @@ def saved_model_file(folder: Path) -> Path | None:
     return next((folder / name for name in SAVED_MODEL_FILES if (folder / name).is_file()), None)
 
 
-def graph_stamp(folder: Path) -> tuple[int, int] | None:
-    """Return what changes when a SavedModel's graph is written again."""
-    status = file.stat() if (file := saved_model_file(folder)) else None
-    return status and (status.st_size, status.st_mtime_ns)
-
-
 def _other_format(path: Path) -> str | None:
     if path.is_dir():
         return next((what for glob, what in _BY_CONTENT.items() if any(path.glob(glob))), None)

@@ -35,12 +35,12 @@ def test_it_holds_what_a_tensor_would(value, dtype):
         assert_same(each.numpy(), plain.numpy())
 
 
-def test_it_shares_a_tensor_and_outlives_it():
+def test_it_copies_a_tensor_and_outlives_it():
     tensor = tfc.Tensor([1, 2])
     eager = EagerTensor(tensor)
     tensor.numpy()[0] = 9
     tensor.close()
-    assert eager.tolist() == [9, 2]
+    assert eager.tolist() == [1, 2]
     with pytest.raises(ValueError, match="closed"):
         EagerTensor(tensor)
 
@@ -52,14 +52,14 @@ def test_reading_copies(read):
     assert eager.tolist() == [1, 2]
 
 
-def test_an_op_in_place_writes_to_a_shared_tensor_but_not_to_an_array_or_a_copy():
+def test_an_op_in_place_writes_only_to_the_eager_tensor_that_it_is_given():
     array = np.zeros(2, np.float32)
     tensor, eager = tfc.Tensor(array), EagerTensor(array)
     copies = [copy.copy(eager), copy.deepcopy(eager), EagerTensor(eager)]
     for target in array, tensor, eager:
         assert ops.InplaceUpdate(target, [1], [5]).tolist() == [0, 5]
-    assert tensor.tolist() == eager.tolist() == [0, 5]
-    assert [each.tolist() for each in (array, *copies)] == [[0, 0]] * 4
+    assert eager.tolist() == [0, 5]
+    assert [each.tolist() for each in (array, tensor, *copies)] == [[0, 0]] * 5
 
 
 def test_an_unaligned_view_is_an_input():

@@ -1,6 +1,5 @@
 """Pickles, which are a stored format: those in ``pickles/`` must load in every later release."""
 
-import copy
 import pickle
 import shutil
 import weakref
@@ -55,26 +54,20 @@ def test_a_stored_ragged_tensor_loads():
 @pytest.mark.parametrize("name", ["config", "model", "signature", "sparse", "ragged"])
 def test_a_newer_format_is_refused(name):
     restore, (_, *fields) = stored(name).__reduce__()
-    with pytest.raises(pickle.UnpicklingError, match="format 2 needs a newer tfc"):
-        restore(2, *fields)
+    with pytest.raises(pickle.UnpicklingError, match="format 99 needs a newer tfc"):
+        restore(99, *fields)
 
 
-def test_unpickled_models_share_one_load_without_the_changes_to_the_original(counter):
-    counter.signatures["add"](100)
-    assert clone(counter).signatures["add"](1)["total"].item() == 1
-    assert clone(counter).signatures["add"](1)["total"].item() == 2
-    assert counter.signatures["read"]()["total"].item() == 100
-
-
-def test_a_shared_load_is_closed_with_the_last_copy(counter):
-    first, second = clone(counter), copy.deepcopy(counter)
+def test_a_shared_load_is_closed_with_the_last_copy(models, tmp_path):
+    original = tfc.load(shutil.copytree(models("affine"), tmp_path / "model"), lazy=True)
+    first, second = clone(original), clone(original)
     session = first.session
-    first.close()
     assert second.session is session
+    first.close()
     assert not session.closed
     second.close()
     assert session.closed
-    assert not clone(counter).session.closed
+    assert not clone(original).session.closed
 
 
 def test_unpickling_loads_nothing(counter):
@@ -83,15 +76,6 @@ def test_unpickling_loads_nothing(counter):
     model = pickle.loads(data)
     with pytest.raises(FileNotFoundError):
         model(amount=1)
-
-
-def test_a_model_exported_again_to_the_same_path_is_loaded_again(counter, models):
-    before = clone(counter)
-    assert "add" in before.signatures
-    shutil.rmtree(counter.path)
-    shutil.copytree(models("affine"), counter.path)
-    assert clone(counter)(x=[2])["y"].tolist() == [3]
-    assert before.signatures["add"](1)["total"].item() == 1
 
 
 def test_what_cannot_travel_says_what_can(counter):
@@ -126,12 +110,13 @@ def test_a_stored_signature_loads(models, monkeypatch):
     assert signature(first=[1])["twice"].tolist() == [2]
 
 
-def test_unpickled_signatures_share_the_load_and_keep_it_open(counter):
-    model, add = clone(counter), clone(counter.signatures["add"]).select("total")
-    add(1)
-    assert model.signatures["read"]()["total"].item() == 1
+def test_an_unpickled_signature_keeps_a_shared_load_open(models, tmp_path):
+    original = tfc.load(shutil.copytree(models("affine"), tmp_path / "model"))
+    model, signature = clone(original), clone(original.default_signature).select("y")
+    session = model.session
     model.close()
-    assert add(1)["total"].item() == 2
+    assert not session.closed
+    assert signature([2])["y"].tolist() == [3]
 
 
 def test_unpickling_a_signature_loads_nothing(counter):
@@ -148,7 +133,8 @@ def test_only_the_last_few_unused_models_stay_loaded(models, tmp_path):
         folder = shutil.copytree(models("affine"), tmp_path / str(version))
         return weakref.ref(clone(tfc.load(folder, lazy=True)).session)
 
-    held = clone(tfc.load(models("ref_counter"), lazy=True))
+    held = clone(tfc.load(models("two_heads"), lazy=True))
+    assert not held.session.closed
     sessions = [session_of(version) for version in range(8)]
     assert [session() is not None for session in sessions] == [False] * 5 + [True] * 3
     assert clone(held).session is held.session

@@ -1,4 +1,4 @@
-"""Results belong to the caller, and only a Tensor that is fed shares memory with a graph."""
+"""Results belong to the caller, and so does a Tensor that is fed."""
 
 import gc
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tfc
+from tests.support import run_python
 
 LONG = b"a string too long to lie inside its record"
 
@@ -66,12 +67,90 @@ def test_an_output_fetched_twice_comes_as_two_arrays(session):
     assert not np.shares_memory(*session.run(["double", "double"], {"x": [1]}))
 
 
-def test_a_fed_tensor_is_shared_and_a_fed_array_is_not(graph, session):
-    update = graph.ops.InplaceUpdate(graph.output("x"), [0], [9.0])
-    tensor, array = tfc.Tensor.zeros([2]), tfc.Tensor.zeros([2]).numpy()
-    for feed in (tensor, array):
-        assert session.run(update, {"x": feed}).tolist() == [9, 0]
-    assert (tensor.tolist(), array.tolist()) == ([9, 0], [0, 0])
+SIZE = 2**15
+FEEDS = {
+    "own memory": lambda: tfc.Tensor.zeros([SIZE]),
+    "view": lambda: tfc.Tensor.zeros([2, SIZE])[1],
+    "loan": lambda: tfc.Tensor.wrap(tfc.Tensor.zeros([SIZE]).numpy()),
+}
+
+
+@pytest.fixture(params=FEEDS.values(), ids=FEEDS)
+def feed(request):
+    return request.param()
+
+
+@pytest.mark.parametrize("op", ["InplaceUpdate", "InplaceAdd", "InplaceSub"])
+def test_an_op_in_place_leaves_a_fed_tensor_alone(graph, session, feed, op):
+    update = getattr(graph.ops, op)(graph.output("x"), [0], [9.0])
+    assert abs(session.run(update, {"x": feed})[0]) == 9
+    assert abs(getattr(tfc.ops, op)(feed, [0], [9.0]).numpy()[0]) == 9
+    assert not feed.numpy().any()
+
+
+def test_a_variable_does_not_keep_a_fed_tensor(graph, session, feed):
+    value, assign, read = resource_variable(graph, tfc.float32)
+    for run in (
+        session.bind(value, [], targets=assign),
+        session.bind(value, value, targets=assign),
+    ):
+        run(feed)
+        feed.numpy()[...] = 1
+        assert not session.run(read).any()
+        feed.numpy()[...] = 0
+
+
+def test_a_queue_does_not_keep_a_fed_tensor(graph, session, feed):
+    queue = graph.ops.FIFOQueueV2([tfc.float32])
+    session.run(graph.ops.QueueEnqueueV2(queue, [graph.output("x")]), {"x": feed})
+    feed.numpy()[...] = 1
+    assert not session.run(graph.ops.QueueDequeueV2(queue, [tfc.float32]))[0].any()
+
+
+def test_an_opaque_result_does_not_keep_a_fed_tensor(graph, session, feed):
+    (box,) = session.bind("x", graph.ops.OptionalFromValue([graph.output("x")]))(feed)
+    feed.numpy()[...] = 1
+    assert not tfc.ops.OptionalGetValue(box, [tfc.float32], [None])[0].numpy().any()
+
+
+def test_a_partial_run_does_not_keep_a_fed_tensor(graph, session, feed):
+    later = graph.ops.Placeholder(tfc.float32)
+    total = graph.output("x") + later
+    partial = session.partial_run(["x", later], ["double", total])
+    partial.run("double", {"x": feed})
+    feed.numpy()[...] = 1
+    assert not partial.run(total, {later: 0.0}).any()
+
+
+def test_eager_values_and_variables_do_not_keep_a_tensor(feed):
+    variable = tfc.ops.VarHandleOp(tfc.float32, None)
+    tfc.ops.AssignVariableOp(variable, feed)
+    kept = [tfc.EagerTensor(feed), tfc.ops.Identity(feed), tfc.ops.Reshape(feed, [2, -1])]
+    kept.append(tfc.ops.Neg(feed))
+    feed.numpy()[...] = 1
+    kept.append(tfc.ops.ReadVariableOp(variable, tfc.float32))
+    assert [value.numpy().any() for value in kept] == [False] * 5
+
+
+def test_runs_that_keep_nothing_copy_nothing():
+    """A copy would touch every page of a tensor that has never been written."""
+    code = """
+        import mmap, resource, numpy as np, tfc
+        graph = tfc.Graph()
+        x = graph.ops.Placeholder(tfc.float32)
+        total = graph.ops.VarHandleOp(tfc.int32, [])
+        session = tfc.Session(graph)
+        session.run(graph.ops.AssignVariableOp(total, 0))
+        count = graph.ops.AssignAddVariableOp(total, graph.ops.Size(x))
+        tfc.ops.Size([1])
+        feed = tfc.Tensor.wrap(np.frombuffer(mmap.mmap(-1, 2**29), np.float32))
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        session.run(graph.ops.Size(x), {x: feed})
+        session.run(count, {x: feed})
+        tfc.ops.Size(feed)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 2**17)
+    """
+    assert run_python(code) == "True\n"
 
 
 def test_dropping_long_strings_does_not_blank_their_source(graph, session):

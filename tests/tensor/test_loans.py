@@ -1,9 +1,7 @@
 """Tensor.wrap, and how long TensorFlow keeps what it borrows."""
 
-import gc
 import mmap
 import sys
-import time
 import weakref
 
 import numpy as np
@@ -73,7 +71,7 @@ def test_a_loan_ends_exactly_once_with_the_last_view():
     assert sys.getrefcount(array) == references
 
 
-def test_a_variable_keeps_the_loan_until_a_later_run_lets_go():
+def test_a_variable_does_not_keep_a_loan():
     graph = tfc.Graph()
     x = graph.ops.Placeholder(dtype=tfc.float64)
     variable = graph.ops.VarHandleOp(dtype=tfc.float64, shape=[4], shared_name="v")
@@ -83,16 +81,9 @@ def test_a_variable_keeps_the_loan_until_a_later_run_lets_go():
     lender = weakref.ref(array)
     with tfc.Session(graph) as session:
         session.run(assign, {x: tfc.Tensor.wrap(array)})
+        array[0] = 9
         del array
-        gc.collect()
-        lender()[0] = 9
-        assert session.run(read).tolist() == [9, 1, 2, 3]
-
-        session.run(assign, {x: np.zeros(4)})
-        # A thread of TensorFlow's lets go, perhaps after the run has returned.
-        deadline = time.monotonic() + 30
-        while lender() is not None and time.monotonic() < deadline:
-            gc.collect(0)
+        assert session.run(read).tolist() == [0, 1, 2, 3]
         assert lender() is None
 
 

@@ -52,6 +52,9 @@ def view(tensor: _Tensor, dtype: DType, shape: tuple[int, ...], first_element: i
     """Return a Tensor over part of the same memory, or raise if it would reach outside."""
 
 def data_address(tensor: TensorBase, /) -> int: ...
+def borrow_handle(tensor: TensorBase, witness: object, /) -> HandleBase:
+    """Return a handle over the memory of `tensor`. `witness` is held until TensorFlow lets go."""
+
 def copy_to_device(handle: _Handle, context: int, device: str, /) -> _Handle: ...
 def pack_strings(tensor: TensorBase, /) -> tuple[NDArray[Any], bytes]:
     """Return the int64 offsets that bound the strings of a tensor, and their bytes end to end."""
@@ -127,8 +130,18 @@ class RawStep:
         keep_alive: object,
         fetch_count: int,
         target_count: int,
+        announce: Callable[[RawStep], None],
+        takes_feeds: Callable[[], bool],
         /,
-    ) -> Self: ...
+    ) -> Self:
+        """`announce` is called before a run until it sets `is_announced`. It may raise to refuse.
+
+        `takes_feeds` is asked when a Tensor is first fed. If true, each run gets copies.
+        """
+
+    is_announced: bool
+    @property
+    def running(self) -> int: ...
     def encode(self, values: tuple[object, ...], /) -> tuple[Any, ...]: ...
     def run(self, values: tuple[object, ...], /) -> list[Any]: ...
     def run_with(

@@ -1,6 +1,7 @@
 """The C API's sessions. The runs themselves are in ``csrc/run.c``."""
 
 import threading
+from collections.abc import Callable
 from typing import Any, Self
 
 from tfc._capi import native
@@ -82,8 +83,9 @@ class RawSession:
         feed_checks: tuple[Any, ...],
         fetches: list[RawOutput],
         targets: list[RawOperation],
+        hooks: tuple[Callable[[native.RawStep], None], Callable[[], bool]],
     ) -> native.RawStep:
-        """`feed_checks` has the dtype, shape and label of each feed."""
+        """`feed_checks` has each feed's dtype, shape and label. `RawStep` explains the `hooks`."""
         arrays = (
             ffi.new("TF_Output[]", feeds),
             ffi.new("TF_Output[]", fetches),
@@ -92,7 +94,7 @@ class RawSession:
         addresses = tuple(map(address_of, arrays))
         keep_alive = (arrays, self._graph)
         return native.RawStep(
-            self._gate, feed_checks, addresses, keep_alive, len(fetches), len(targets)
+            self._gate, feed_checks, addresses, keep_alive, len(fetches), len(targets), *hooks
         )
 
     def start_partial_run(

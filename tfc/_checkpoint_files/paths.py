@@ -31,8 +31,14 @@ def old_format_files(prefix: Path) -> list[Path]:
     return [with_suffix(prefix, f"-{place:05}-of-{count:05}") for place in range(count)]
 
 
+def index_files(prefix: Path) -> list[Path]:
+    """Return the files that say what the values are: the index, or all if there is none."""
+    index = with_suffix(prefix, ".index")
+    return [index] if index.is_file() else old_format_files(prefix)
+
+
 def has_values(prefix: Path) -> bool:
-    return with_suffix(prefix, ".index").is_file() or bool(old_format_files(prefix))
+    return bool(index_files(prefix))
 
 
 def _exists(prefix: Path) -> bool:

@@ -1,11 +1,13 @@
 """One description for every kind of model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from tfc import _protos
+from tfc._checkpoint_files import paths
 from tfc._description.specs import SignatureSpec
+from tfc._fingerprint import ModelFiles, Stamp
 from tfc._protos import Message
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -26,15 +28,26 @@ class Description(NamedTuple):
         path: The absolute path that loads it: a SavedModel's folder, or else a file.
         meta_graph: Its MetaGraphDef, less the graph. That of a frozen graph is empty.
         checkpoint: The prefix of the files of its variables, which need not exist.
-        stamp: The `graph_stamp` of a SavedModel when it was read.
+        graph_file: The file that holds the graph.
+        stamp: That of the `graph_file`, from just before it was read.
+        named_files: Those that constants name for filling tables, which no asset stands for.
     """
 
     format: Literal["saved_model", "frozen_graph", "checkpoint"]
     path: Path
     meta_graph: Message
     signatures: Mapping[str, SignatureSpec]
-    checkpoint: Path | None = None
-    stamp: tuple[int, int] | None = None
+    checkpoint: Path | None
+    graph_file: Path
+    stamp: Stamp
+    named_files: Sequence[Path]
+    has_other_graphs: bool = False
+
+    @property
+    def files(self) -> ModelFiles:
+        weights = paths.index_files(self.checkpoint) if self.checkpoint else []
+        assets = [file for _, file in sorted(self.assets.items())]
+        return ModelFiles([self.graph_file], weights, [*dict.fromkeys(assets), *self.named_files])
 
     @property
     def tags(self) -> tuple[str, ...]:

@@ -1,16 +1,18 @@
 """Reading a model's files, once."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Container, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from tfc import _formats, _protos
-from tfc._analysis.walk import functions_of
+from tfc._analysis.walk import functions_of, node_of
 from tfc._description.checkpoints import find_meta_file, read_meta_file
 from tfc._description.description import CHECKPOINT, DEFAULT_SIGNATURE, Description
 from tfc._description.finding import find_model_file
 from tfc._description.specs import SignatureSpec, likely_signature
 from tfc._description.structures import find_groups
+from tfc._fingerprint import Stamp, stamp_of
 from tfc._formats import StrPath
 from tfc._protos import Message
 from tfc._suggest import quoted
@@ -35,14 +37,14 @@ def read_all(path: StrPath) -> list[Stored]:
     if found := find_meta_file(Path(path)):
         return [_of_checkpoint(*found)]
     file = find_model_file(path)
+    stamp = stamp_of([file.absolute()])
     if file.name in _formats.SAVED_MODEL_FILES:
-        folder, stamp = file.parent.absolute(), _formats.graph_stamp(file.parent)
-        return [_of_meta_graph(folder, stamp, message) for message in _meta_graphs(file)]
-    graph_def = _formats.read_graph_def(file)
-    signatures = _guessed_signatures(graph_def)
-    description = Description(
-        "frozen_graph", file.absolute(), _protos.new("MetaGraphDef"), signatures
-    )
+        graphs = _meta_graphs(file)
+        return [_of_meta_graph(file.absolute(), stamp, each, len(graphs) > 1) for each in graphs]
+    graph_def, file = _formats.read_graph_def(file), file.absolute()
+    empty, signatures = _protos.new("MetaGraphDef"), _guessed_signatures(graph_def)
+    named = _named_files(graph_def)
+    description = Description("frozen_graph", file, empty, signatures, None, file, stamp, named)
     return [Stored(description, graph_def)]
 
 
@@ -79,14 +81,16 @@ def _guessed_signatures(graph_def: Message) -> dict[str, SignatureSpec]:
 
 
 def _of_checkpoint(prefix: Path, file: Path) -> Stored:
+    stamp = stamp_of([file])
     meta_graph, graph_def = _split(read_meta_file(file))
     signatures = _guessed_signatures(graph_def)
     # The graph of another step would load with that step's variables.
     path = file if file == Path(f"{prefix}.meta") else prefix
-    return Stored(Description("checkpoint", path, meta_graph, signatures, prefix), graph_def)
+    files = prefix, file, stamp, _named_files(graph_def)
+    return Stored(Description("checkpoint", path, meta_graph, signatures, *files), graph_def)
 
 
-def _of_meta_graph(folder: Path, stamp: tuple[int, int] | None, message: Message) -> Stored:
+def _of_meta_graph(file: Path, stamp: Stamp, message: Message, has_others: bool) -> Stored:
     meta_graph, graph_def = _split(message)
     specs = [
         SignatureSpec.of(name, meta_graph.signature_def[name])
@@ -95,9 +99,25 @@ def _of_meta_graph(folder: Path, stamp: tuple[int, int] | None, message: Message
     ]
     grouped = find_groups(specs, meta_graph.object_graph_def, functions_of(graph_def))
     signatures = {spec.name: spec for spec in grouped}
-    checkpoint = folder / CHECKPOINT
-    description = Description("saved_model", folder, meta_graph, signatures, checkpoint, stamp)
-    return Stored(description, graph_def)
+    files = file.parent / CHECKPOINT, file, stamp, (), has_others
+    description = Description("saved_model", file.parent, meta_graph, signatures, *files)
+    return Stored(
+        description._replace(named_files=_named_files(graph_def, description.assets)), graph_def
+    )
+
+
+def _named_files(graph_def: Message, assets: Container[str] = ()) -> list[Path]:
+    nodes = graph_def.node
+    fillers = (node for node in nodes if node.op.startswith("InitializeTableFromTextFile"))
+    if not (sources := {node_of(name) for node in fillers for name in node.input[1:2]}):
+        return []
+    return [
+        Path(os.fsdecode(name)).absolute()
+        for node in nodes
+        if node.name in sources and node.op == "Const" and f"{node.name}:0" not in assets
+        for name in node.attr["value"].tensor.string_val
+        if name and b"\0" not in name
+    ]
 
 
 def as_tags(tags: str | Iterable[str]) -> list[str]:

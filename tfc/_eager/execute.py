@@ -14,6 +14,7 @@ from tfc._capi import eager, native, registry
 from tfc._capi.native import HandleBase
 from tfc._dtypes import DType, resource
 from tfc._eager.guards import guard_of
+from tfc._eager.lending import as_handle, run_on_inputs
 from tfc._ops.call import OpCall
 from tfc._ops.definition import OpDefinition
 from tfc._ops.function import Function
@@ -56,7 +57,7 @@ def eager_op(name: str, device: str = "") -> Callable[..., Any]:
             if len(plans) >= _MOST_PLANS:
                 plans.clear()
             plans[key] = _plan(call, execute, names)
-        return execute(tuple(map(_as_handle, chain(*call.inputs.values()))))
+        return run_on_inputs(call, execute)
 
     return op.present(run)
 
@@ -108,7 +109,7 @@ def _new_resource(call: OpCall, device: str) -> Any:
         call.attributes = {k: v for k, v in call.attributes.items() if k in call.op.attrs}
     else:
         call.name_resource(os.urandom(16).hex())
-    return _executor(call, device)(tuple(map(_as_handle, chain(*call.inputs.values()))))
+    return run_on_inputs(call, _executor(call, device))
 
 
 def _executor(call: OpCall, device: str) -> _Plan:
@@ -151,8 +152,4 @@ def _plan(call: OpCall, execute: _Plan, names: list[str]) -> _Plan:
             yield from values[place] if is_list else (values[place],)
 
     # Plain values are encoded afresh, since an op may keep its input, or write to it.
-    return lambda values: execute(tuple(map(_as_handle, gather(values), dtypes)))
-
-
-def _as_handle(value: object, dtype: DType | None = None) -> HandleBase:
-    return value if isinstance(value, HandleBase) else HandleBase(value, dtype)
+    return lambda values: execute(tuple(map(as_handle, gather(values), dtypes)))

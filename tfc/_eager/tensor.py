@@ -20,8 +20,8 @@ class EagerTensor(native.HandleBase, Operators, ValueProtocols):
 
     A value that ops take and give, which may be on any device.
 
-    `value` is anything that `Tensor` takes, and is encoded once. A `Tensor` of the right dtype is
-    shared instead. Operators run ops, and never convert the dtype of an EagerTensor.
+    `value` is anything that `Tensor` takes, and is copied. Operators run ops, and never convert
+    the dtype of an EagerTensor.
     """
 
     __module__ = "tfc"

@@ -11,11 +11,12 @@ from tfc._description.description import ADD_SIGNATURES
 from tfc._formats import StrPath
 from tfc._graph import Graph
 from tfc._model.signature import Recipe, Signature, Signatures, route_of
-from tfc._model.source import Loaded, Source, shared_source
-from tfc._pickles import FORMAT, check_format
+from tfc._model.source import Loaded, Source
+from tfc._pickles import MODEL_FORMAT, check_format
 from tfc._route import Route
 from tfc._session import Config, Session
 from tfc._session.config import as_config
+from tfc._session.session import core_of
 from tfc._session.specs import Tensors, pruned_spec
 from tfc._suggest import choices, quoted
 
@@ -32,18 +33,14 @@ def load(
     A model is a program: load only one you trust.
 
     `tags` chooses among its graphs; by default it is the only one, or else ``serve``. With `lazy`,
-    only the path and tags are checked now, and each process loads the model on first use.
+    only the path and tags are checked now, and each process loads that same model on first use.
 
     Raises:
         FileNotFoundError: There is no model at `path`, or its variables are missing.
         ValueError: `path` holds another format, or no graph has these tags.
         errors.NotFoundError: Every signature needs an op that the library lacks.
     """
-    stored = _description.read(path, tags)
-    source = Source(stored.description.path, stored.description.tags, as_config(config))
-    if not lazy:
-        source.load(stored)
-    return Model(source)
+    return Model(Source.of(_description.read(path, tags), as_config(config), lazy=lazy))
 
 
 class Model(CallableBase):
@@ -51,8 +48,8 @@ class Model(CallableBase):
 
     A name that it lacks is looked up on `root`. If it has no signatures, a call goes to `root` too.
 
-    It pickles as its path, tags and config, so changed variables do not travel. All the copies
-    that a process unpickles share one load, made on first use, until the files are replaced.
+    A copy or a pickle holds its path, tags, config and a fingerprint of its files, and loads on
+    first use. It is refused if the model's state has changed, or another model is at the path.
     """
 
     __module__ = "tfc"
@@ -67,16 +64,15 @@ class Model(CallableBase):
         self._borrowed: set[str] = set()
         self._shortcuts = {}
         self._closed = False
-        _source.hold(self)
 
     @property
     def path(self) -> Path:
         """The absolute path of the folder, or of a frozen graph's or a checkpoint's file."""
-        return self._source.path
+        return self._source.identity.path
 
     @property
     def tags(self) -> tuple[str, ...]:
-        return self._source.tags
+        return self._source.identity.tags
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
@@ -124,11 +120,13 @@ class Model(CallableBase):
 
     @property
     def session(self) -> Session:
-        return loaded_of(self).session
+        with self._source.lock():
+            loaded_of(self)
+            return self._source.load_to_change().session
 
     @property
     def graph(self) -> Graph:
-        return self.session.graph
+        return loaded_of(self).core.graph
 
     @property
     def closed(self) -> bool:
@@ -143,7 +141,7 @@ class Model(CallableBase):
         Raises:
             ValueError: A name is unknown, or the outputs need a placeholder that is not an input.
         """
-        core = loaded_of(self).core
+        core = core_of(self.session)
         spec = pruned_spec(core, "pruned", inputs, outputs)
         recipe = Recipe(spec.name, (dict(spec.inputs), dict(spec.outputs)))
         return Signature(self._source, recipe, Route(core, spec))
@@ -156,11 +154,8 @@ class Model(CallableBase):
         Raises:
             FileExistsError: `folder` is not empty, and `overwrite` is not set.
         """
-        from tfc._saving.models import save_model
-
-        loaded = loaded_of(self)
-        specs = [route.spec for route in loaded.routes.values()]
-        save_model(loaded.core, loaded.description, specs, folder, overwrite)
+        loaded_of(self)
+        self._source.save(folder, overwrite=overwrite)
 
     def _call(self, args: tuple[object, ...], inputs: dict[str, object]) -> Any:
         if not (self._default or self.signatures) and self._has_callable_root():
@@ -202,7 +197,7 @@ class Model(CallableBase):
             self._signatures = self._default = self._root = None
             for name in self._borrowed:
                 vars(self).pop(name, None)
-            self._source.release(self)
+            self._source.close()
 
     def __enter__(self) -> Self:
         return self
@@ -211,12 +206,19 @@ class Model(CallableBase):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model._restore, (FORMAT, *self._source.pickled())
+        return Model._restore, (MODEL_FORMAT, *self._source.identity_for_copy().pickled())
+
+    def __copy__(self) -> "Model":
+        return Model(Source(self._source.identity_for_copy()))
+
+    def __deepcopy__(self, _memo: object) -> "Model":
+        return self.__copy__()
 
     @classmethod
     def _restore(cls, format_number: int, *fields: Any) -> Self:
-        check_format(cls, format_number)
-        return cls(shared_source(*fields))
+        check_format(cls, format_number, MODEL_FORMAT)
+        source, _ = Source.unpickled(format_number, *fields)
+        return cls(source)
 
     def __repr__(self) -> str:
         return f"<tfc.Model {str(self.path)!r}, tags {list(self.tags)}{', closed' * self._closed}>"

@@ -10,9 +10,9 @@ from tfc._description import SignatureSpec, TensorSpec
 from tfc._description.specs import summary_of
 from tfc._formats import StrPath
 from tfc._model.optimized import OptimizedSource
-from tfc._model.source import Source, shared_source
+from tfc._model.source import Source
 from tfc._optimize import DEFAULT_SECONDS
-from tfc._pickles import FORMAT, check_format
+from tfc._pickles import FORMAT, MODEL_FORMAT, check_format
 from tfc._route import Results, Route
 from tfc._session import Trace
 from tfc._suggest import choices
@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
         if isinstance(source, OptimizedSource):
             route = source.route()
         elif self.pruned:
-            route = Route(source.load().core, SignatureSpec(self.name, *self.pruned))
+            route = Route(source.load_to_change().core, SignatureSpec(self.name, *self.pruned))
         elif self.name in (routes := source.load().routes):
             route = routes[self.name]
         else:
@@ -51,7 +51,8 @@ class Signature(CallableBase):
 
     Call it with keywords, a mapping, or the only input. That releases the GIL. A value is anything
     that `Tensor` takes, encoded to the dtype that the model wants; a Tensor of that dtype is
-    shared, not copied. The results belong to the caller. It pickles as its `Model` does.
+    copied only if the run may keep it or write to it. The results belong to the caller. It pickles
+    as its `Model` does.
 
     Raises:
         TypeError: An input is unknown, missing, or of a type that does not convert.
@@ -134,8 +135,6 @@ class Signature(CallableBase):
     def _derived(self, route: Route, **changes: Any) -> "Signature":
         derived = Signature(self._source, self._recipe._replace(**changes), route)
         derived._refusal = self._refusal
-        if isinstance(self._source, Source):
-            self._source.hold_as(self, derived)
         return derived
 
     def trace(self, /, *args: object, **inputs: object) -> Trace:
@@ -220,14 +219,14 @@ class Signature(CallableBase):
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._source, OptimizedSource):
             return Signature._restore_optimized, (FORMAT, *self._source.pickled(), *self._recipe)
-        return Signature._restore, (FORMAT, *self._source.pickled(), *self._recipe)
+        identity = self._source.identity_for_copy()
+        return Signature._restore, (MODEL_FORMAT, *identity.pickled(), *self._recipe)
 
     @classmethod
     def _restore(cls, format_number: int, *fields: Any) -> "Signature":
-        check_format(cls, format_number)
-        signature = Signature(source := shared_source(*fields[:3]), Recipe(*fields[3:]))
-        source.hold(signature)  # Or closing a copy of the model would close this too.
-        return signature
+        check_format(cls, format_number, MODEL_FORMAT)
+        source, recipe = Source.unpickled(format_number, *fields)
+        return Signature(source, Recipe(*recipe))
 
     @classmethod
     def _restore_optimized(cls, format_number: int, *fields: Any) -> "Signature":
@@ -237,7 +236,9 @@ class Signature(CallableBase):
     def __repr__(self) -> str:
         if self._route is None:
             origin = (
-                repr(str(self._source.path)) if isinstance(self._source, Source) else "a pickle"
+                repr(str(self._source.identity.path))
+                if isinstance(self._source, Source)
+                else "a pickle"
             )
             return f"<tfc.Signature {self.name!r} of {origin}>"
         return (

@@ -1,25 +1,31 @@
-"""A model that a process loads once, for all the `Model` and `Signature` objects that use it."""
+"""Which model a `Model` or a `Signature` stands for, and the load that runs it.
+
+A copy is the path, tags, config and fingerprint of its original. The copies that a process
+unpickles share a load, so that a worker loads once, but only while none of them changes its state.
+"""
 
 import collections
-import contextlib
 import functools
+import gc
+import pickle
 import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfc import _description
+from tfc import _description, errors
 from tfc._capi import heap
 from tfc._description import Description, SignatureSpec, Stored
-from tfc._description.description import CHECKPOINT
-from tfc._formats import SAVED_MODEL_FILES
+from tfc._fingerprint import Fingerprint, Stamp
+from tfc._formats import StrPath
 from tfc._locks import ProcessLock
 from tfc._model.loading import open_session
 from tfc._optimize import RECORD_FILE
 from tfc._route import Route
 from tfc._session import Config, Session
 from tfc._session.core import SessionCore
+from tfc._session.ledger import Ledger, RunKind, run_kind
 from tfc._session.session import session_of
-from tfc._session.specs import specs_of
+from tfc._session.specs import ends_of, specs_of
 
 if TYPE_CHECKING:
     from tfc._objects.program import Program
@@ -35,73 +41,227 @@ class Loaded(NamedTuple):
     routes: dict[str, Route]
 
 
+class Identity(NamedTuple):
+    """All that decides the answers of a model that has just been loaded."""
+
+    path: Path
+    tags: tuple[str, ...]
+    config: Config
+    fingerprint: Fingerprint | None
+    """None only from a pickle of format 1, until the copy is first used."""
+
+    def pickled(self) -> tuple[Any, ...]:
+        return str(self.path), self.tags, self.config, self.fingerprint and tuple(self.fingerprint)
+
+
 class Source:
-    def __init__(self, path: Path, tags: tuple[str, ...], config: Config) -> None:
-        self.path, self.tags, self.config = path, tags, config
-        # Not a WeakSet: its callback is Python code, in which an interrupt would be lost.
-        self._users: set[weakref.ref[object]] = set()
-        self._loaded: Loaded | None = None
+    """One model, original or copy, under a `Model` and its signatures. It loads on first use."""
+
+    def __init__(self, identity: Identity, *, may_share: bool = False) -> None:
+        self.identity, self._may_share = identity, may_share
         self.lock = ProcessLock()
-        self._program: Program | None = None
+        self._load: _Load | None = None
         self._attributes: list[str] | None = None
+        self._last_change: str | None = None
 
-    def load(self, stored: Stored | None = None) -> Loaded:
-        with self.lock():
-            self._loaded = self._loaded or self._open(stored)
-            return self._loaded
+    @classmethod
+    def of(cls, stored: Stored, config: Config, *, lazy: bool) -> "Source":
+        description = stored.description
+        stamp, fingerprint = description.files.stamp(), description.files.fingerprint()
+        source = cls(Identity(description.path, description.tags, config, fingerprint))
+        if not lazy:
+            source._load = _Load(_open_unchanged(stored, config, stamp), source)
+        return source
 
-    def _open(self, stored: Stored | None) -> Loaded:
-        stored = stored or _description.read(self.path, self.tags)
-        description, core = stored.description, open_session(stored, self.config)
-        specs = description.signatures
-        if description.format != "saved_model":
-            specs = {name: _completed(core, spec) for name, spec in specs.items()}
-        routes = {name: Route(core, spec) for name, spec in specs.items()}
-        if (record := self.path / RECORD_FILE).exists():
-            from tfc._optimize.storing import saved_routes
+    @classmethod
+    def unpickled(cls, format_number: int, *fields: Any) -> tuple["Source", tuple[Any, ...]]:
+        """Return the source that `fields` start with, and the rest of them."""
+        path, tags, config, *rest = fields
+        digests = rest.pop(0) if format_number > 1 else None
+        identity = Identity(Path(path), tags, config, digests and Fingerprint(*digests))
+        return cls(identity, may_share=True), tuple(rest)
 
-            routes = saved_routes(record, core, routes)
-        return Loaded(description, core, session_of(core), routes)
+    def identity_for_copy(self) -> Identity:
+        """Return the identity, or raise if a copy that had it would answer differently."""
+        load = self._load
+        if change := load.loaded.core.ledger.change() if load else self._last_change:
+            raise pickle.PicklingError(
+                f"cannot copy or pickle the model {self.identity.path}: it has run {change}, so "
+                "its state may have changed, and a copy would start from its files. Save it first "
+                "with model.save(folder), and use tfc.load(folder)."
+            )
+        return self.identity
+
+    def load(self) -> Loaded:
+        return self._joined().loaded
+
+    def load_to_change(self) -> Loaded:
+        """Return the load, for handing out what can change its state."""
+        load = self._joined()
+        load.users.changer = weakref.ref(self)
+        return load.loaded
 
     def program(self) -> "Program":
-        from tfc._objects.program import Program
+        self.load_to_change()
+        return self._joined().program()
 
+    def save(self, folder: StrPath, *, overwrite: bool) -> None:
+        """A save to the model's own folder makes the new files the ones that copies load."""
+        from tfc._saving.models import save_model
+
+        load, (description, core, _, routes) = self._joined(), self.load()
+        load.is_shareable = False
+        specs = [route.spec for route in routes.values()]
+        before = self._fingerprint()
+        after = save_model(core, description, before, specs, folder, overwrite)
+        if after != before:
+            self.identity = self.identity._replace(fingerprint=after)
+
+    def _fingerprint(self) -> Fingerprint:
+        """A pickle of format 1 stands for whatever is at its path when it is first used."""
+        if (fingerprint := self.identity.fingerprint) is None:
+            fingerprint = _description.read(*self.identity[:2]).description.files.fingerprint()
+            self.identity = self.identity._replace(fingerprint=fingerprint)
+        return fingerprint
+
+    def _joined(self) -> "_Load":
         with self.lock():
-            loaded = self.load()
-            self._program = self._program or Program(loaded.core, loaded.description)
-            return self._program
+            if self._load is None:
+                self._fingerprint()
+                self._load = _share(self) if self._may_share else _Load(_open(self.identity), self)
+            return self._load
 
     def attributes(self) -> list[str]:
         """Return those of the root, with no load: libraries probe a model that they pass on."""
         from tfc._objects.object_graph import root_attributes
 
         if self._attributes is None:
-            found = self._loaded or _description.read(self.path, self.tags)
+            load = self._load or _shared.get(self.identity, lambda: None)()
+            found = load.loaded if load else _description.read(*self.identity[:2])
             self._attributes = root_attributes(found.description)
         return self._attributes
 
-    def hold(self, user: object) -> None:
+    def close(self) -> None:
+        """Close the session, unless another copy uses it."""
         with self.lock():
-            self._users.add(weakref.ref(user, self._users.discard))
+            if load := self._load:
+                if load.leave(self):
+                    _forget(load)
+                self._load, self._last_change = None, load.loaded.core.ledger.change()
 
-    def hold_as(self, user: object, derived: object) -> None:
-        """Count `derived` as a user if `user` is one."""
-        if weakref.ref(user) in self._users:
-            self.hold(derived)
 
-    def release(self, user: object) -> None:
-        """Close the session once `user` was the last. A later user would load it anew."""
-        with self.lock():
-            self._users.discard(weakref.ref(user))
-            if self._loaded and not self._users:
-                for core in {self._loaded.core, *(r.core for r in self._loaded.routes.values())}:
-                    core.close()
-                heap.trim()
-                self._loaded = self._program = None
+class _Users:
+    """The sources on one load. It holds nothing of the load, which it would keep in a cycle."""
 
-    def pickled(self) -> tuple[str, tuple[str, ...], Config]:
-        """Return the arguments of `shared_source`."""
-        return str(self.path), self.tags, self.config
+    def __init__(self) -> None:
+        # Not a WeakSet: its callback is Python code, in which an interrupt would be lost.
+        self.sources: set[weakref.ref[Source]] = set()
+        self.changer: weakref.ref[Source] | None = None
+        """The last to hand out a variable, a function or the session, which may outlive it."""
+
+    def add(self, source: Source) -> None:
+        self.sources.add(weakref.ref(source, self.sources.discard))
+
+    def _have_bystander(self) -> bool:
+        changer = self.changer and self.changer()
+        return any(source() not in (None, changer) for source in self.sources.copy())
+
+    def refuse_shared_change(self, ledger: Ledger, run: RunKind) -> None:
+        if not self._have_bystander() or not (change := ledger.change_by(run)):
+            return
+        gc.collect()  # The others may be garbage.
+        if self._have_bystander():
+            raise errors.FailedPreconditionError(
+                f"cannot run {change} in an unpickled model, since other unpickled copies in this "
+                "process share its state. copy.copy(model) gives one with a state of its own."
+            )
+
+
+class _Load:
+    def __init__(self, loaded: Loaded, first: Source) -> None:
+        self.loaded, self.users = loaded, _Users()
+        self._program: Program | None = None
+        self.is_shareable = True
+        self._lock = loaded.core.ledger.lock
+        self.users.add(first)
+        self.users.changer = weakref.ref(first)
+
+    def admit(self, source: Source) -> bool:
+        """Add `source` as a user, if the state is as it was loaded and no signature will mix it."""
+        core = self.loaded.core
+        with self._lock():
+            if not self.is_shareable or core.raw.closed or core.ledger.change():
+                return False
+            if self._signatures_change:
+                if self.users.sources:
+                    return False
+                self.users.changer = weakref.ref(source)
+            self.users.add(source)
+            return True
+
+    @functools.cached_property
+    def _signatures_change(self) -> bool:
+        core = self.loaded.core
+        specs = (route.spec for route in self.loaded.routes.values() if route.core is core)
+        outputs = (item for spec in specs for item in spec.outputs.values())
+        return bool(core.ledger.change_by(run_kind((), ends_of(core.graph, outputs))))
+
+    def leave(self, source: Source) -> bool:
+        """Take `source` off the load. If it was the last, close the load and return True."""
+        with self._lock():
+            self.users.sources.discard(weakref.ref(source))
+            if self.users.sources:
+                return False
+            self.is_shareable = False
+        for core in {self.loaded.core, *(route.core for route in self.loaded.routes.values())}:
+            core.close()
+        heap.trim()
+        return True
+
+    def program(self) -> "Program":
+        from tfc._objects.program import Program
+
+        with self._lock():
+            self._program = self._program or Program(self.loaded.core, self.loaded.description)
+            return self._program
+
+
+def _open(identity: Identity) -> Loaded:
+    """Load the model at the path, if it is still the one that `identity` means."""
+    stored = _description.read(identity.path, identity.tags)
+    files = stored.description.files
+    stamp = files.stamp()
+    if identity.fingerprint and (parts := identity.fingerprint.difference(files.fingerprint())):
+        raise errors.FailedPreconditionError(
+            f"{identity.path} is not the model that was first loaded from there: it differs in its "
+            f"{' and '.join(parts)}. Put that model back, or use tfc.load for the new one."
+        )
+    return _open_unchanged(stored, identity.config, stamp)
+
+
+def _open_unchanged(stored: Stored, config: Config, stamp: Stamp) -> Loaded:
+    """`stamp` is that of the files as they were fingerprinted."""
+    description, loaded = stored.description, _open_stored(stored, config)
+    if not description.stamp <= stamp == description.files.stamp():
+        loaded.core.close()
+        raise errors.FailedPreconditionError(
+            f"the files of {description.path} changed while they were loaded; load it again"
+        )
+    return loaded
+
+
+def _open_stored(stored: Stored, config: Config) -> Loaded:
+    description, core = stored.description, open_session(stored, config)
+    specs = description.signatures
+    if description.format != "saved_model":
+        specs = {name: _completed(core, spec) for name, spec in specs.items()}
+    routes = {name: Route(core, spec) for name, spec in specs.items()}
+    if (record := description.path / RECORD_FILE).exists():
+        from tfc._optimize.storing import saved_routes
+
+        routes = saved_routes(record, core, routes)
+    core.ledger.clear()
+    return Loaded(description, core, session_of(core), routes)
 
 
 def _completed(core: SessionCore, spec: SignatureSpec) -> SignatureSpec:
@@ -111,32 +271,33 @@ def _completed(core: SessionCore, spec: SignatureSpec) -> SignatureSpec:
     )
 
 
-_shared: dict[object, weakref.ref[Source]] = {}
-_recent: collections.OrderedDict[tuple[Path, tuple[str, ...], Config], Source]
-_recent = collections.OrderedDict()
+_shared: dict[Identity, weakref.ref[_Load]] = {}
+_recent: collections.OrderedDict[tuple[object, ...], _Load] = collections.OrderedDict()
+_opening: weakref.WeakValueDictionary[Identity, ProcessLock] = weakref.WeakValueDictionary()
 _lock = ProcessLock()
 
 
-def shared_source(path: str, tags: tuple[str, ...], config: Config) -> Source:
-    """Return the source that all unpickled copies share, until the files are replaced."""
-    key = Path(path), tags, config
-    edition = _edition(key[0])
+def _forget(load: _Load) -> None:
+    """The graph of a closed load may still hold all the weights."""
     with _lock():
-        known = _shared.get((key, edition))
-        source = _recent[key] = (known and known()) or Source(*key)
-        _shared[key, edition] = weakref.ref(source, functools.partial(_shared.pop, (key, edition)))
+        for key in [key for key in _recent if _recent[key] is load]:
+            del _recent[key]
+
+
+def _share(source: Source) -> _Load:
+    """Return a load that other copies have made, or else a new one that later copies may join."""
+    identity = source.identity
+    with _lock():
+        lock = _opening.setdefault(identity, ProcessLock())
+    with lock():
+        load = _shared.get(identity, lambda: None)()
+        if not (load and load.admit(source)):
+            load = _Load(_open(identity), source)
+            load.loaded.core.ledger.guards.append(load.users.refuse_shared_change)
+            _shared[identity] = weakref.ref(load, functools.partial(_shared.pop, identity))
+    with _lock():
+        _recent[key := identity[:3]] = load
         _recent.move_to_end(key)
         if len(_recent) > MOST_KEPT_UNUSED:
             _recent.popitem(last=False)
-    return source
-
-
-def _edition(path: Path) -> tuple[object, ...]:
-    """Return what changes when a model is exported again to the same path."""
-    files = [path / name for name in (*SAVED_MODEL_FILES, f"{CHECKPOINT}.index")]
-    stamps = []
-    for file in files if path.is_dir() else [path]:
-        with contextlib.suppress(OSError):  # A process that only passes a model on may lack it.
-            status = file.stat()
-            stamps.append((status.st_ino, status.st_mtime_ns, status.st_size))
-    return tuple(stamps)
+    return load

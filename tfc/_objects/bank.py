@@ -46,8 +46,7 @@ class Bank:
     def read(self, place: int) -> Tensor:
         return self._read.run((self._choose(place),), None)[0]
 
-    def write(self, place: int, value: Tensor) -> None:
-        """The variable keeps the memory of `value`."""
+    def write(self, place: int, value: object) -> None:
         self._write.run((self._choose(place), value), None)
 
 

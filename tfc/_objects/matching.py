@@ -60,7 +60,8 @@ def choose(
 def _inputs(
     trace: Trace, args: Sequence[object], keywords: Mapping[str, object], leniency: Leniency
 ) -> Iterator[object]:
-    given, defaults = trace.parameters.bind(args, keywords), trace.parameters.defaults
+    given = trace.parameters.bind(args, keywords, trace.arguments)
+    defaults = trace.parameters.defaults
     for name, value in given.items():
         # Older exports leave out of a trace the parameters that an input signature lacks.
         if name not in trace.arguments and not (

@@ -1,7 +1,7 @@
 """What a saved function takes and returns, in each of the forms that were traced."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from tfc._description.nests import Leaf, Structure, decode, leaves
@@ -24,11 +24,17 @@ class Parameters(NamedTuple):
         has_self = function_spec.is_method or names[:1] == ["self"]
         return cls(names[has_self:], defaults | (spec.kwonlydefaults or {}))
 
-    def bind(self, args: Sequence[object], keywords: Mapping[str, object]) -> Arguments:
+    def bind(
+        self, args: Sequence[object], keywords: Mapping[str, object], traced: Container[object] = ()
+    ) -> Arguments:
+        """Name each value. `traced` has the names of a trace, which tell how it spells keywords."""
         bound: Arguments = dict(zip(self.positional, args, strict=False))
         bound.update(enumerate(args[len(bound) :], len(bound)))
         for keyword, value in keywords.items():
-            if (name := _as_identifier(keyword)) in bound:
+            name = _as_identifier(keyword)
+            if name not in traced and f"arg_{name}" in traced and not name[0].isalpha():
+                name = f"arg_{name}"  # Only ``**kwargs`` renames ``_x``.
+            if name in bound:
                 raise TypeError(f"the argument {name!r} is given twice")
             bound[name] = value
         return bound

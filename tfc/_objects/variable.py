@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tfc._capi import native
 from tfc._dtypes import DType
 from tfc._graph import Output
 from tfc._objects.bank import Bank
 from tfc._protos import PartialShape
-from tfc._tensor import Tensor
 from tfc._tensor.refusals import feed_shape_error
 from tfc._tensor.shapes import fits
 
@@ -63,7 +63,7 @@ class Variable:
             TypeError, OverflowError: It does not convert to the variable's dtype.
             ValueError: It has another shape.
         """
-        tensor = Tensor(value, self.dtype)  # Even of a Tensor, as the variable keeps its memory.
+        tensor = native.prepare_feed(value, self.dtype, f"variable {self.name!r}: value")
         if not fits(tensor.shape, self.shape):
             raise feed_shape_error(f"variable {self.name!r}: value", tensor.shape, self.shape)
         self._bank.write(self._place, tensor)

@@ -55,7 +55,7 @@ def open_written(written: Written, config: Config) -> SessionCore:
     """Return a session with its variables and tables filled."""
     core = SessionCore(written.graph, config)
     if targets := [*written.assignments, *written.imports]:
-        core.run([], written.values, targets)
+        core.hand_over(written.values, targets)
     return core
 
 

@@ -1,22 +1,25 @@
 """`Model.save`. A SavedModel keeps its own files, and gets a new checkpoint."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from tfc import _dtypes, _formats, _protos, errors
+from tfc import _description, _dtypes, _protos, errors
 from tfc._analysis.walk import node_of
 from tfc._checkpoint_files import index, paths
 from tfc._description import Description, SignatureSpec
 from tfc._description.description import CHECKPOINT
-from tfc._formats import SAVED_MODEL_FILES, StrPath
+from tfc._fingerprint import Fingerprint
+from tfc._formats import StrPath
 from tfc._graph import Graph
 from tfc._protos import Message
 from tfc._saving.folders import MODEL_PARTS, replacing
 from tfc._saving.saver import run_saver, run_writing, saver_for
 from tfc._saving.writer import copy_contents, write_meta_graph, write_saved_model
 from tfc._session.core import SessionCore
+from tfc._suggest import quoted
 
 # A fingerprint covers the checkpoint, and TensorFlow loads a model without one.
 _UNCHANGED_PARTS = [part for part in MODEL_PARTS if part not in ("variables", "fingerprint.pb")]
@@ -25,27 +28,48 @@ _UNCHANGED_PARTS = [part for part in MODEL_PARTS if part not in ("variables", "f
 def save_model(
     core: SessionCore,
     description: Description,
+    fingerprint: Fingerprint,
     signatures: Iterable[SignatureSpec],
     folder: StrPath,
     overwrite: bool,
-) -> None:
+) -> Fingerprint:
+    """`fingerprint` is that of the model's own files. It is returned as the save leaves them."""
     core.check_open()
     if description.format != "saved_model":
         _require_whole_graph(core)
         write_saved_model(folder, core, signatures, overwrite=overwrite)
-        return
+        return fingerprint
     source, target = description.path, Path(os.path.realpath(folder))
     if any(target.is_relative_to((source / part).resolve()) for part in MODEL_PARTS):
         raise ValueError(f"cannot save to {target}, which is part of the model itself")
-    with replacing(folder, overwrite=overwrite) as draft:
-        if has_files := _formats.graph_stamp(source) == description.stamp:
-            _copy_parts(source, draft)
-        else:
-            _write_graph_in_memory(core, description, draft)
-        if saver := _saver_of(core, description):
-            _write_checkpoint(core, saver, draft, source / CHECKPOINT if has_files else None)
-        elif has_files and (source / "variables").exists():
-            copy_contents(source / "variables", draft / "variables")
+    is_own = target == source.resolve()
+    with core.ledger.holding_still() if is_own else contextlib.nullcontext():
+        with replacing(folder, overwrite=overwrite) as draft:
+            saver = _write_parts(core, description, fingerprint, draft)
+            if is_own:
+                written = _description.read(draft, description.tags).description
+                fingerprint = written.files.fingerprint()
+        if is_own and saver:
+            core.ledger.forget_saved(core.graph.operation(saver.save_tensor_name))
+    return fingerprint
+
+
+def _write_parts(
+    core: SessionCore, description: Description, fingerprint: Fingerprint, draft: Path
+) -> Message | None:
+    """Fill `draft`, and return the saver that wrote its checkpoint."""
+    source = description.path
+    replaced = fingerprint.difference(description.files.fingerprint())
+    if has_files := {"graph", "assets"}.isdisjoint(replaced):
+        _copy_parts(source, draft)
+    else:
+        _write_graph_in_memory(core, description, draft)
+    if saver := _saver_of(core, description):
+        earlier = source / CHECKPOINT if has_files else None
+        _write_checkpoint(core, saver, draft, earlier, is_replaced="weights" in replaced)
+    elif has_files and (source / "variables").exists():
+        copy_contents(source / "variables", draft / "variables")
+    return saver
 
 
 def _require_whole_graph(core: SessionCore) -> None:
@@ -58,12 +82,14 @@ def _copy_parts(source: Path, draft: Path) -> None:
     for part in _UNCHANGED_PARTS:
         if (source / part).exists():
             copy_contents(source / part, draft / part)
-            if part in SAVED_MODEL_FILES:  # So that it keeps its stamp, if it replaces itself.
-                status = (source / part).stat()
-                os.utime(draft / part, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _write_graph_in_memory(core: SessionCore, description: Description, draft: Path) -> None:
+    if description.has_other_graphs:
+        raise errors.FailedPreconditionError(
+            f"cannot save the model's other graphs: {description.path} has been removed or "
+            "replaced since the load. model.session.save saves the one that is loaded."
+        )
     if description.assets:
         raise errors.FailedPreconditionError(
             f"cannot save the model's assets: {description.path} has been removed or replaced "
@@ -84,7 +110,9 @@ def _saver_of(core: SessionCore, description: Description) -> Message | None:
     return saver_for(core.graph, places).saver_def if places else None
 
 
-def _write_checkpoint(core: SessionCore, saver: Message, draft: Path, earlier: Path | None) -> None:
+def _write_checkpoint(
+    core: SessionCore, saver: Message, draft: Path, earlier: Path | None, *, is_replaced: bool
+) -> None:
     """The model's other graphs may have variables of their own, which `earlier` still holds."""
     prefix = draft / CHECKPOINT
     own = prefix.parent / "own" / prefix.name
@@ -94,6 +122,11 @@ def _write_checkpoint(core: SessionCore, saver: Message, draft: Path, earlier: P
     written = index.read_index(own)
     stored = index.read_index(earlier) if earlier and paths.has_values(earlier) else {}
     if earlier and (rest := {key: stored[key] for key in stored if key not in written}):
+        if is_replaced:
+            raise errors.FailedPreconditionError(
+                f"cannot save the variables {quoted(rest)} of the model's other graphs: "
+                f"{earlier.parent} has been replaced since the load"
+            )
         _merge(core, own, earlier, rest, prefix)
     else:
         for file in own.parent.iterdir():

@@ -119,7 +119,8 @@ def _add_saver(graph: Graph, places: Mapping[str, Place]) -> Saver:
 def run_saver(core: SessionCore, saver_def: Message, prefix: Path) -> None:
     prefix.parent.mkdir(parents=True, exist_ok=True)
     feeds = {saver_def.filename_tensor_name: os.fsencode(prefix)}
-    run_writing(core, core.graph.operation(saver_def.save_tensor_name), feeds)
+    with core.ledger.holding_still():  # Or the checkpoint could hold half of a training step.
+        run_writing(core, core.graph.operation(saver_def.save_tensor_name), feeds)
 
 
 def run_writing(

@@ -16,9 +16,11 @@ from tfc._locks import ProcessLock
 from tfc._protos import Message
 from tfc._session.config import Config, run_options
 from tfc._session.fetches import Names, as_array, as_feeds, as_tuple, leaves_of, map_nested, resolve
+from tfc._session.ledger import Ledger, run_kind
 from tfc._session.pools import prepare_pools
 from tfc._session.step import Feed, ResolvedRun
 from tfc._suggest import quoted
+from tfc._tensor import Tensor
 
 MOST_REMEMBERED = 256
 
@@ -43,6 +45,7 @@ class SessionCore:
             self._settings.MergeFrom(overrides)
         self.raw = self._open()
         self._unplaceable: set[str] | None = None
+        self.ledger = Ledger(raw_graph(graph))
         self._lock = ProcessLock()
         self._named: dict[object, tuple[ResolvedRun, list[bool]]] = {}
 
@@ -91,7 +94,15 @@ class SessionCore:
         self, feeds: Sequence[Feed], fetches: Sequence[Output], targets: Sequence[Operation]
     ) -> ResolvedRun:
         self._prepare([feed.output for feed in feeds], [*fetches, *targets])
-        return ResolvedRun(self.raw, feeds, fetches, targets)
+        return ResolvedRun(self.raw, feeds, fetches, targets, self.ledger)
+
+    def hand_over(self, values: Mapping[str, Tensor], targets: Sequence[str]) -> None:
+        """Run `targets`, which keep the memory of `values` with no copy. Never write to those."""
+        feeds = [Feed.of(self.graph.output(name)) for name in values]
+        ends = [*map(self.graph.operation, targets)]
+        self._prepare([feed.output for feed in feeds], ends)
+        run = ResolvedRun(self.raw, feeds, [], ends, self.ledger, gives_feeds_away=True)
+        run.run(tuple(values.values()), None)
 
     def start_partial_run(
         self, feeds: Sequence[Output], fetches: Sequence[Output], targets: Sequence[Operation]
@@ -102,6 +113,7 @@ class SessionCore:
                 "TensorFlow has no partial runs for a graph with ops that cannot run here: "
                 + quoted(sorted(self._unplaceable))
             )
+        self.ledger.note(run_kind(feeds, [*fetches, *targets]))
         handle = self.raw.start_partial_run(raw_ends(feeds), raw_ends(fetches), raw_ends(targets))
         return RunExtras(partial_run=handle)
 

@@ -1,5 +1,6 @@
 """A run whose feeds, fetches and targets are resolved once."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -9,6 +10,7 @@ from tfc._dtypes import Kind, kind_of
 from tfc._graph import Operation, Output
 from tfc._graph.operation import raw_operation, raw_output
 from tfc._protos import PartialShape
+from tfc._session.ledger import Ledger, run_kind
 from tfc._tensor import Tensor, raw
 
 
@@ -35,6 +37,9 @@ class ResolvedRun:
         feeds: Sequence[Feed],
         fetches: Sequence[Output],
         targets: Sequence[Operation],
+        ledger: Ledger,
+        *,
+        gives_feeds_away: bool = False,
     ) -> None:
         self.feeds, self.fetches = feeds, fetches
         self._places: dict[Output, int] = {}
@@ -44,13 +49,22 @@ class ResolvedRun:
         self._is_plain = len(self._places) == len(feeds) and len(self._computed) == len(fetches)
 
         checks = tuple((feed.output.dtype, feed.shape, feed.label) for feed in feeds)
+        kind = run_kind(self._places, [*self._computed, *targets])
+        # An opaque result, such as a list of tensors, may hold a feed where no copy can reach it.
+        gives_opaque = any(kind_of(output.dtype) is Kind.OPAQUE for output in self._computed)
+        hooks = (
+            functools.partial(ledger.note, kind),
+            lambda: not gives_feeds_away and (gives_opaque or ledger.takes_feeds(kind)),
+        )
         self._raw = session.step(
             [raw_output(output) for output in self._places],
             tuple(checks[place] for place in self._places.values()),
             [raw_output(output) for output in self._computed],
             [raw_operation(target) for target in targets],
+            hooks,
         )
-        self._encoder = session.step([raw_output(feed.output) for feed in feeds], checks, [], [])
+        inputs = [raw_output(feed.output) for feed in feeds]
+        self._encoder = session.step(inputs, checks, [], [], hooks)
 
     def encode(self, values: tuple[object, ...]) -> tuple[Tensor, ...]:
         """Return the tensors that a run would feed, or raise as it would."""

@@ -32,6 +32,19 @@ static PyObject *adopt_handle(PyTypeObject *cls, TFE_TensorHandle *raw)
     return (PyObject *)handle;
 }
 
+/* Takes the tensor, which may be NULL after an error, and shares its memory. */
+static PyObject *handle_over(PyTypeObject *cls, Tensor *tensor)
+{
+    Owner *pin = tensor ? pin_tensor(tensor) : NULL;
+    Py_XDECREF(tensor);
+    if (!pin)
+        return NULL;
+    TF_Status *status = lib.TF_NewStatus();
+    TFE_TensorHandle *raw = lib.TFE_NewTensorHandle(pin->pointer, status);
+    Py_DECREF(pin);
+    return consume_status(status) < 0 ? NULL : adopt_handle(cls, raw);
+}
+
 static PyObject *handle_new(PyTypeObject *cls, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"value", "dtype", NULL};
@@ -44,14 +57,27 @@ static PyObject *handle_new(PyTypeObject *cls, PyObject *args, PyObject *keyword
     if (!type && PyObject_TypeCheck(value, &HandleType))
         type = ((Handle *)value)->type; /* inference would refuse a resource or a variant */
     Tensor *tensor = prepare_feed(value, type, NULL);
-    Owner *pin = tensor ? pin_tensor(tensor) : NULL;
-    Py_XDECREF(tensor);
-    if (!pin)
+    if (tensor && shares_with_caller(tensor, value))
+        Py_SETREF(tensor, copy_tensor(tensor));
+    return handle_over(cls, tensor);
+}
+
+PyObject *handle_borrow(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Tensor *tensor;
+    PyObject *witness;
+    Shape shape;
+    if (!PyArg_ParseTuple(args, "O!O", &TensorType, &tensor, &witness) || check_not_forked() < 0 ||
+        shape_from_tuple(tensor->shape, &shape) < 0)
         return NULL;
-    TF_Status *status = lib.TF_NewStatus();
-    TFE_TensorHandle *raw = lib.TFE_NewTensorHandle(pin->pointer, status);
-    Py_DECREF(pin);
-    return consume_status(status) < 0 ? NULL : adopt_handle(cls, raw);
+    /* Nothing can write to strings or opaque values, and what is not aligned is copied. */
+    if (tensor->type->kind >= STRING || (uintptr_t)tensor->data % ALIGNMENT)
+        return handle_over(&HandleType, prepare_feed((PyObject *)tensor, NULL, NULL));
+    Owner *pin = pin_tensor(tensor);
+    PyObject *lender = pin ? Py_BuildValue("NO", pin, witness) : NULL;
+    Tensor *loan = lender ? borrow_tensor(lender, tensor->type, &shape, tensor->data) : NULL;
+    Py_XDECREF(lender);
+    return handle_over(&HandleType, loan);
 }
 
 static void handle_dealloc(Handle *self)

@@ -68,6 +68,7 @@ static PyMethodDef functions[] = {
     {"allocate", tensor_allocate, METH_VARARGS, NULL},
     {"bind", bind, METH_O, NULL},
     {"borrow", tensor_borrow, METH_VARARGS, NULL},
+    {"borrow_handle", handle_borrow, METH_VARARGS, NULL},
     {"call_together", call_together, METH_VARARGS, NULL},
     {"copy_to_device", handle_copy_to, METH_VARARGS, NULL},
     {"data_address", tensor_address, METH_VARARGS, NULL},

@@ -203,6 +203,8 @@ Tensor *borrow_tensor(PyObject *lender, const ElementType *type, const Shape *sh
 Tensor *adopt_result(TF_Tensor *result);
 /* An open tensor that TensorFlow can take as it is. `type` may be NULL, to infer it. */
 Tensor *prepare_feed(PyObject *value, const ElementType *type, PyObject *label);
+/* Whether the `feed` that was prepared from `value` is memory that Python can read or write. */
+bool shares_with_caller(const Tensor *feed, PyObject *value);
 
 /* numbers.c, arrays.c, strings.c: each write advances the cursor past what it stored. */
 
@@ -283,6 +285,7 @@ PyObject *unpack_strings(PyObject *module, PyObject *args);
 extern PyTypeObject GateType, StepType, CallableType, HandleType;
 
 PyObject *handle_to_tensor(PyObject *handle, PyObject *unused);
+PyObject *handle_borrow(PyObject *module, PyObject *args);
 PyObject *handle_copy_to(PyObject *module, PyObject *args);
 PyObject *execute_op(PyObject *module, PyObject *const *args, Py_ssize_t count);
 

@@ -95,6 +95,11 @@ typedef struct {
     TF_Output *inputs, *outputs;
     const TF_Operation **targets;
     int feed_count, fetch_count, target_count;
+    PyObject *announce, *ask_if_taking; /* native.pyi has their contracts */
+    char is_announced;
+    Py_ssize_t running;
+    PyObject *weak_references;
+    enum { NOT_ASKED, ONLY_READS, TAKES } use_of_feeds;
 } RawStep;
 
 /* What may differ between two runs of a step, beside the values. */
@@ -129,9 +134,10 @@ static PyObject *step_new(PyTypeObject *cls, PyObject *args, PyObject *Py_UNUSED
         return NULL;
     self->arguments = Py_NewRef(args);
     PyObject *feeds, *arrays;
-    if (!PyArg_ParseTuple(args, "O!O!(O&O&O&)Oii", &GateType, &self->gate, &PyTuple_Type,
+    if (!PyArg_ParseTuple(args, "O!O!(O&O&O&)OiiOO", &GateType, &self->gate, &PyTuple_Type,
                           &feeds, to_pointer, &self->inputs, to_pointer, &self->outputs, to_pointer,
-                          &self->targets, &arrays, &self->fetch_count, &self->target_count) ||
+                          &self->targets, &arrays, &self->fetch_count, &self->target_count,
+                          &self->announce, &self->ask_if_taking) ||
         parse_feeds(self, feeds) < 0)
         Py_CLEAR(self);
     return (PyObject *)self;
@@ -139,6 +145,8 @@ static PyObject *step_new(PyTypeObject *cls, PyObject *args, PyObject *Py_UNUSED
 
 static void step_dealloc(RawStep *self)
 {
+    if (self->weak_references)
+        PyObject_ClearWeakRefs((PyObject *)self);
     PyMem_Free(self->feeds);
     Py_XDECREF(self->arguments);
     Py_TYPE(self)->tp_free(self);
@@ -176,6 +184,50 @@ static PyObject *step_encode(RawStep *self, PyObject *values)
     return tensors;
 }
 
+static int takes_feeds(RawStep *self)
+{
+    if (self->use_of_feeds == NOT_ASKED) {
+        PyObject *answer = PyObject_CallNoArgs(self->ask_if_taking);
+        if (!answer)
+            return -1;
+        self->use_of_feeds = answer == Py_False ? ONLY_READS : TAKES;
+        Py_DECREF(answer);
+    }
+    return self->use_of_feeds == TAKES;
+}
+
+/* Swaps each of the fresh `tensors` that is the caller's memory for a copy, if the run may keep it
+   or write to it. A partial run keeps every feed for its later stages. */
+static int protect_feeds(RawStep *self, PyObject *values, PyObject *tensors, const Extras *extras)
+{
+    for (int i = 0; i < self->feed_count; i++) {
+        Tensor *tensor = (Tensor *)PyTuple_GET_ITEM(tensors, i);
+        if (!shares_with_caller(tensor, PyTuple_GET_ITEM(values, i)))
+            continue;
+        int is_taken = extras->partial_run ? 1 : takes_feeds(self);
+        if (is_taken <= 0)
+            return is_taken;
+        Tensor *copy = copy_tensor(tensor);
+        if (!copy)
+            return -1;
+        PyTuple_SET_ITEM(tensors, i, (PyObject *)copy);
+        Py_DECREF(tensor);
+    }
+    return 0;
+}
+
+/* Another thread may clear the flag until Python code has returned, so it is read again. */
+static int announce_run(RawStep *self)
+{
+    while (!self->is_announced) {
+        PyObject *none = PyObject_CallOneArg(self->announce, (PyObject *)self);
+        if (!none)
+            return -1;
+        Py_DECREF(none);
+    }
+    return 0;
+}
+
 /* Swaps each tensor of the fresh tuple for its owner, which no other thread can close. */
 static int pin_feeds(PyObject *tensors, TF_Tensor **raw)
 {
@@ -199,6 +251,7 @@ static int run_session(RawStep *self, TF_Tensor **feeds, TF_Tensor **results, co
         return -1;
     TF_Status *status = lib.TF_NewStatus();
     gate->running++;
+    self->running++;
     Py_BEGIN_ALLOW_THREADS
     if (extras->partial_run)
         lib.TF_SessionPRun(gate->session, extras->partial_run, self->inputs, feeds,
@@ -210,6 +263,7 @@ static int run_session(RawStep *self, TF_Tensor **feeds, TF_Tensor **results, co
                           self->fetch_count, self->targets, self->target_count, extras->metadata,
                           status);
     Py_END_ALLOW_THREADS
+    self->running--;
     bool is_awaited = --gate->running == 0 && !gate->owner;
     Py_DECREF(pin);
     if (is_awaited)
@@ -240,7 +294,8 @@ static PyObject *run_step(RawStep *self, PyObject *values, const Extras *extras)
         return PyErr_NoMemory();
     TF_Tensor **results = feeds + self->feed_count;
     PyObject *held = step_encode(self, values);
-    bool failed = !held || pin_feeds(held, feeds) < 0 ||
+    bool failed = !held || protect_feeds(self, values, held, extras) < 0 ||
+                  pin_feeds(held, feeds) < 0 || announce_run(self) < 0 ||
                   run_session(self, feeds, results, extras) < 0;
     Py_XDECREF(held); /* first, so that a result that aliases a temporary feed needs no copy */
     PyObject *list = adopt_results(results, self->fetch_count, failed);
@@ -271,6 +326,10 @@ PyTypeObject StepType = {
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = step_new,
     .tp_dealloc = (destructor)step_dealloc,
+    .tp_weaklistoffset = offsetof(RawStep, weak_references),
+    .tp_members = (PyMemberDef[]){
+        {"is_announced", T_BOOL, offsetof(RawStep, is_announced), 0, NULL},
+        {"running", T_PYSSIZET, offsetof(RawStep, running), READONLY, NULL}, {0}},
     .tp_methods = (PyMethodDef[]){{"encode", (PyCFunction)step_encode, METH_O, NULL},
                                   {"run", (PyCFunction)step_run, METH_O, NULL},
                                   {"run_with", (PyCFunction)step_run_with, METH_VARARGS, NULL},

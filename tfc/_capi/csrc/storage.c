@@ -160,6 +160,12 @@ static Tensor *prepare_tensor(Tensor *tensor)
     return feed;
 }
 
+bool shares_with_caller(const Tensor *feed, PyObject *value)
+{
+    return feed->size && feed->type->kind != OPAQUE && PyObject_TypeCheck(value, &TensorType) &&
+           ((Tensor *)value)->data == feed->data;
+}
+
 Tensor *prepare_feed(PyObject *value, const ElementType *type, PyObject *label)
 {
     if (PyObject_TypeCheck(value, &TensorType) && (!type || ((Tensor *)value)->type == type))
