@@ -63,3 +63,14 @@ for add_axis in (
         add_axis(tfc.EagerTensor(tfc.Tensor.zeros((1,) * 254, "int32")))
 """
     run_python(code)
+
+
+def test_a_fourier_transform_of_no_points_is_refused():
+    run_python("""
+        import pytest, tfc
+        assert tfc.ops.RFFT([1.0, 2.0], [2]).tolist() == [3, -1]
+        with pytest.raises(ValueError, match="fft_length"):
+            tfc.ops.RFFT([1.0, 2.0], [0])
+        with pytest.raises(ValueError, match="fft_length"):
+            tfc.ops.IRFFT(tfc.Tensor([1, 2], "complex64"), [0])
+    """)
