@@ -14,6 +14,7 @@ from tfc._description import Description, Stored
 from tfc._graph import Graph
 from tfc._model.restoring import restore_variables
 from tfc._objects.repairs import repair
+from tfc._optimize import MARK
 from tfc._protos import Message
 from tfc._session import Config
 from tfc._session.core import SessionCore, turn_fusion_off
@@ -27,6 +28,10 @@ def open_session(stored: Stored, config: Config) -> SessionCore:
     description, graph_def = stored
     if description.object_graph:
         repair(graph_def)
+    elif any(node.name == MARK for node in graph_def.node):
+        from tfc._optimize.migrating import hide_weights
+
+        hide_weights(graph_def)
     functions, obstacles = functions_of(graph_def), {}
     if unknown := registry.unregistered({n.op for n in nodes_of(graph_def)} - functions.keys()):
         from tfc._model.missing_ops import work_around_missing_ops

@@ -13,6 +13,7 @@ from tfc._optimize.passes.fix_shapes import fix_shapes
 from tfc._optimize.passes.fold_constants import fold_constants
 from tfc._optimize.passes.fold_scales import fold_scales
 from tfc._optimize.passes.freeze_variables import freeze_variables
+from tfc._optimize.passes.keep_norms_apart import keep_norms_apart
 from tfc._optimize.passes.keep_sums_apart import keep_sums_apart
 from tfc._optimize.passes.merge_padding import merge_padding
 from tfc._optimize.passes.use_onednn import use_onednn
@@ -76,7 +77,7 @@ class Plan(NamedTuple):
         return self._engine(narrowed, config)
 
     def _engine(self, body: Body, config: Config, *, by_rows: bool = False) -> Engine:
-        body = rewritten(body, keep_sums_apart) if onednn_is_on() else body
+        body = rewritten(body, keep_sums_apart, keep_norms_apart) if onednn_is_on() else body
         config = without_fusion(config) if self.unfused else config
         config = self.executor.applied_to(config) if self.executor else config
         return Engine(body, config, by_rows=by_rows)

@@ -1,12 +1,15 @@
 """Copies part of a session, with the values that its variables and tables hold now."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from tfc import _protos, errors
 from tfc._analysis.effects import changes_state
 from tfc._analysis.ends import PLACEHOLDERS
 from tfc._description import SignatureSpec, TensorSpec
+from tfc._dtypes import string
 from tfc._graph import Graph, Output
 from tfc._graph.base import raw_graph
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
@@ -15,6 +18,7 @@ from tfc._optimize.ir.reading import read_graph
 from tfc._optimize.ir.writing import reveal_weights
 from tfc._optimize.passes.inline_calls import inline_calls
 from tfc._route.core import Core
+from tfc._session.core import SessionCore
 from tfc._suggest import quoted
 
 
@@ -51,8 +55,12 @@ def snapshot(core: Core, interface: Interface) -> Body:
     reveal_weights(body)
     if writers := sorted({node.op for node in body.all_nodes() if _has_effect(node)}):
         raise UnsupportedError(f"it may change state, with {quoted(writers)}")
+    if isinstance(core, SessionCore) and not core.optimizes_whole_graph:
+        _hide_constants(body)
     inline_calls(body)
     _read_state(body, core)
+    if isinstance(core, SessionCore):
+        _read_assets(body, core.assets.values())
     return body
 
 
@@ -98,6 +106,34 @@ def _read_state(body: Body, core: Core) -> None:
         raise UnsupportedError(f"a variable or a table has no value: {error}") from None
     for name, node in holders.items():
         body.nodes[name] = node.replace(contents=tuple(next(values) for _ in readers[name]))
+
+
+def _hide_constants(body: Body) -> None:
+    """Where Grappler sees only the functions, a constant outside them is hidden as a weight is."""
+    for name, node in body.nodes.items():
+        if body.value(Ref(name)) is not None:
+            body.nodes[name] = node.replace(is_weight=True)
+
+
+def _read_assets(body: Body, assets: Iterable[Path]) -> None:
+    """Put an asset's contents where each run reads it, as a copy outlives the model's folder."""
+    files = {os.fsencode(path): path for path in assets}
+    paths: dict[str, Path] = {}  # By the name of each node that holds one, or passes it on.
+    for name, node in body.in_order() if files else ():
+        source = paths.get(node.inputs[0].node) if node.inputs else None
+        if node.op in VARIABLES and (node.contents[0].dtype, node.contents[0].shape) == (
+            string,
+            (),
+        ):
+            if path := files.get(node.contents[0].item()):
+                paths[name] = path
+        elif source and node.op in ("Identity", "ReadVariableOp"):
+            paths[name] = source
+        elif source and node.op == "ReadFile" and source.is_file():
+            contents = Node.constant(source.read_bytes(), is_weight=True)
+            body.nodes[name] = contents.replace(controls=tuple(node.sources))
+        elif needed := [paths[ref.node] for ref in node.inputs if ref.node in paths]:
+            raise UnsupportedError(f"each run needs the path of its asset {needed[0].name!r}")
 
 
 def _readers(graph: Graph, name: str, node: Node) -> Sequence[Output]:

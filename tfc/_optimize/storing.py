@@ -2,24 +2,27 @@
 
 import contextlib
 import dataclasses
+import pickle
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfc import errors
+from tfc import _protos, errors
 from tfc._description import DEFAULT_SIGNATURE, SignatureSpec, TensorSpec
 from tfc._formats import StrPath
 from tfc._graph import Graph
 from tfc._graph.base import raw_graph
-from tfc._optimize import RECORD_FILE
+from tfc._optimize import MARK, RECORD_FILE
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import open_written
 from tfc._optimize.engines import Engines
 from tfc._optimize.ir import UnsupportedError
 from tfc._optimize.ir.writing import Written, write_graph
+from tfc._optimize.migrating import HIDES_WEIGHTS, hide_weights
 from tfc._optimize.passes.drop_identities import drop_identities
 from tfc._optimize.passes.freeze_variables import freeze_variables
+from tfc._optimize.passes.keep_norms_apart import keep_norms_apart
 from tfc._optimize.passes.keep_sums_apart import keep_sums_apart
 from tfc._optimize.plan import Plan, rewritten
 from tfc._optimize.record import Record, this_platform
@@ -29,14 +32,10 @@ from tfc._saving.writer import write_saved_model
 from tfc._session import Config
 from tfc._session.core import SessionCore
 
-_MARK = "tfc_optimized"
-"""A node of each saved graph. TensorFlow leaves a record behind when it exports over the folder."""
-
 
 def save(route: Route, folder: StrPath, *, overwrite: bool) -> None:
-    """The weights are saved as constants, since a route could not follow a change to them."""
+    """Write a SavedModel that has the route's graph, and its plan beside that."""
     written, spec, record = _portable(route)
-    written.graph.ops.NoOp(name=_MARK)
     with contextlib.closing(open_written(written, Config())) as session:
         write_saved_model(
             folder,
@@ -50,7 +49,7 @@ def save(route: Route, folder: StrPath, *, overwrite: bool) -> None:
 
 def saved_routes(file: Path, core: SessionCore, routes: Mapping[str, Route]) -> dict[str, Route]:
     """Return the routes of a model that `save` wrote. Its signatures are one, by several names."""
-    if not raw_graph(core.graph).find(_MARK):
+    if not raw_graph(core.graph).find(MARK):
         return dict(routes)
     try:
         record = Record.parse(file.read_bytes())
@@ -74,10 +73,11 @@ def pickled(route: Route) -> tuple[Any, ...]:
 def unpickled(
     graph_def: bytes, rest: tuple[Any, ...], signature: tuple[Any, ...], data: bytes, config: Config
 ) -> Route:
-    record = Record.parse(data)
-    assert record, "a pickle's own format number covers that of its record"
+    if (record := Record.parse(data)) is None:
+        raise pickle.UnpicklingError("this optimised signature needs a newer tfc")
+    hide_weights(message := _protos.parse("GraphDef", graph_def))
     spec = record.completed(SignatureSpec(*signature))
-    written = Written(Graph.from_graph_def(graph_def), *rest)
+    written = Written(Graph.from_graph_def(_protos.serialize(message)), *rest)
     with contextlib.closing(open_written(written, config)) as core:
         plain = record._replace(plan=Plan())
         return Route(_reopened(core, spec, record) or _opened(core, spec, plain), spec)
@@ -92,7 +92,10 @@ def _portable(route: Route) -> tuple[Written, SignatureSpec, bytes]:
             "it was optimised, and model.save writes a whole model"
         )
     interface = Interface.of(core.graph, spec)
-    written = write_graph(body := rewritten(core.part(interface), keep_sums_apart))
+    body = rewritten(core.part(interface), keep_sums_apart, keep_norms_apart)
+    written = write_graph(body)
+    for mark in (MARK, HIDES_WEIGHTS):
+        written.graph.ops.NoOp(name=mark)
 
     def renamed(items: Mapping[str, TensorSpec], names: Mapping[Any, str]) -> dict[str, TensorSpec]:
         return {

@@ -62,7 +62,7 @@ def _encoded(op: str, attrs: Mapping[str, object]) -> dict[str, bytes]:
     declared = {attr.name: attr for attr in op_definition(op).attr}
     flag, string = (_protos.new("AttrDef", type=kind) for kind in ("bool", "string"))
     return {
-        name: attributes.encode(declared.get(name, flag if value is True else string), value)
+        name: attributes.encode(declared.get(name, flag if type(value) is bool else string), value)
         for name, value in attrs.items()
     }
 

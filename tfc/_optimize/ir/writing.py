@@ -75,9 +75,8 @@ def is_large_constant(node: Node) -> bool:
 def _hide(body: Body, name: str, weight: Node) -> None:
     (value,) = weight.contents
     default = body.add(name + HIDDEN, weight)
-    body.nodes[name] = Node.of(
-        "PlaceholderWithDefault", default, dtype=value.dtype, shape=value.shape
-    )
+    placeholder = Node.of("PlaceholderWithDefault", default, dtype=value.dtype, shape=value.shape)
+    body.nodes[name] = placeholder.with_attrs(_XlaCompile=False)  # For a session that clusters ops.
 
 
 def reveal_weights(body: Body) -> None:
