@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -180,3 +181,36 @@ def test_an_asset_that_each_run_reads_travels(models, tmp_path, name):
     shutil.rmtree(tmp_path / "original")
     for signature in (fast, pickle.loads(pickle.dumps(fast)), tfc.load(tmp_path / "fast")):
         assert repr(signature([1])) == expected
+
+
+def test_a_loaded_model_refuses_a_change_that_its_route_would_ignore(models, winners, tmp_path):
+    winners(*GENERAL)
+    original, x = tfc.load(models("convnet")).default_signature, random(2, 16, 16, 3)
+    original.optimize(x).save(tmp_path / "fast")
+    for folder, given in ((tmp_path / "fast", x), (STORED / "delicate_sums-unfrozen-1", [1])):
+        with tfc.load(folder) as model:
+            before, (variable, *_) = model(given), model.named_variables().values()
+            value = variable.numpy()
+            handle = next(op for op in model.graph.operations if op.type == "VarHandleOp")
+            doubling = model.graph.ops.AssignAddVariableOp(handle.outputs[0], value)
+            for change in (
+                partial(variable.assign, 2 * value),
+                partial(model.session.run, doubling),
+            ):
+                for _ in range(2):
+                    with pytest.raises(
+                        tfc.errors.FailedPreconditionError, match="optimise it again"
+                    ):
+                        change()
+            assert np.array_equal(variable.numpy(), value)
+            assert_close(model(given), before)
+            model.save(tmp_path / "copy", overwrite=True)
+            assert_close(tfc.load(tmp_path / "copy")(given), before)
+
+
+@pytest.mark.parametrize("routes", [(), GENERAL])
+def test_a_loaded_model_stays_random(models, winners, tmp_path, routes):
+    winners(*routes)
+    tfc.load(models("noisy")).default_signature.optimize().save(tmp_path)
+    model, x = tfc.load(tmp_path), random(1, 4)
+    assert model(x)["y"].tolist() != model(x)["y"].tolist()

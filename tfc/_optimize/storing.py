@@ -31,6 +31,7 @@ from tfc._route import Route
 from tfc._saving.writer import write_saved_model
 from tfc._session import Config
 from tfc._session.core import SessionCore
+from tfc._session.ledger import Ledger, RunKind
 
 
 def save(route: Route, folder: StrPath, *, overwrite: bool) -> None:
@@ -60,7 +61,16 @@ def saved_routes(file: Path, core: SessionCore, routes: Mapping[str, Route]) -> 
         return dict(routes)
     specs = {name: record.completed(route.spec) for name, route in routes.items()}
     fast = _reopened(core, specs[DEFAULT_SIGNATURE], record)
+    core.ledger.guards.append(_refuse_change)  # With no route too, so that all machines act alike.
     return {name: Route(fast or core, spec) for name, spec in specs.items()}
+
+
+def _refuse_change(ledger: Ledger, run: RunKind) -> None:
+    if op := ledger.change_by(run):
+        raise errors.FailedPreconditionError(
+            f"cannot run {op} in an optimised model, whose route has its own copy of the variables "
+            "and tables. Change the original model, and optimise it again."
+        )
 
 
 def pickled(route: Route) -> tuple[Any, ...]:
