@@ -2,18 +2,25 @@
 
 import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from tfc._route import Results, Route
 from tfc._rows.batches import run_batches
 from tfc._rows.batching import Batcher
 from tfc._rows.sources import Selection, as_names
 from tfc._rows.table import Table
+from tfc._rows.totals import check_table
+
+Columns: TypeAlias = Mapping[str, str | Iterable[str] | None] | None
 
 
-def batches_of(route: Route, table: object, batch_size: int) -> Iterator[Results]:
+def batches_of(
+    route: Route, table: object, chosen: Columns, batch_size: int, allow_totals: bool
+) -> Iterator[Results]:
     """A bad table is refused at once."""
-    size, selection = _checked(batch_size), Selection(route)
+    size, selection = _checked(batch_size), Selection(route, (), chosen)
+    if not allow_totals:
+        check_table(table)
     if _has(table, "keys") or not _is_stream(table):
         columns = Table(selection, table)
         return run_batches(Batcher(route, columns.scalars), columns, columns.sources, size)
@@ -27,17 +34,21 @@ def scores_of(
     route: Route,
     table: object,
     keep: str | Iterable[str],
-    chosen: Mapping[str, str | Iterable[str]] | None,
+    chosen: Columns,
     batch_size: int | None,
     binary: str | Iterable[str],
+    allow_totals: bool,
 ) -> Any:
     from tfc._tables.layout import Layout, reader_of
     from tfc._tables.scoring import StreamScorer, score_mapping
-    from tfc._tables.streams import stream_if_arrow
+    from tfc._tables.streams import check_kept, stream_if_arrow
 
     size = None if batch_size is None else _checked(batch_size)
     selection = Selection(route, keep, chosen)
+    if not allow_totals:
+        check_table(table)
     table = _with_kept_index(table, selection.keep)
+    check_kept(table, selection.keep)
     if stream := stream_if_arrow(table, _is_stream(table)):
         scorer = StreamScorer(stream, selection, {}, size)
         parts, kept = scorer.parts(), scorer.kept_fields

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import np
+from tests.support import np, tf
 
 
 def test_show_lists_functions_with_their_traces(printed, models):
@@ -78,3 +78,19 @@ def test_files_go_in_and_out(printed, models):
 def test_a_wrong_call_says_why(command, models, options, status, complaint):
     result = command("run", models("tagger"), *options)
     assert (result.returncode, complaint in result.stderr) == (status, True), result.stderr
+
+
+def test_show_only_counts_the_functions_that_would_bury_the_signatures(printed, oracle, tmp_path):
+    def export(path):
+        root = tf.Module()
+        spec = {f"input_{n}": tf.TensorSpec([None]) for n in range(30)}
+        for n in range(3):
+            setattr(root, f"layer_{n}", tf.function(lambda x: x, input_signature=[spec]))
+        serve = tf.function(lambda x: {"y": x}, input_signature=[tf.TensorSpec([None])])
+        tf.saved_model.save(root, path, signatures=serve)
+
+    oracle(export, str(tmp_path / "model"))
+    text = printed("show", "model")
+    assert text.index("Signature serving_default") < text.index("3 saved function(s)") < 500
+    assert "layer_0" not in text
+    assert "layer_0" in printed("show", "model", "--json")

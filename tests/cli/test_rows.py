@@ -256,7 +256,7 @@ def test_long_rows_make_small_batches(tmp_path):
     ("rows", "kept", "complaint"),
     [
         ([0, 2], column("y", 2, 3), ""),
-        ([0, 2, "a", 4], column("y", 2, 3), "earlier rows are in out.jsonl"),
+        ([0, 2, "a", 4], ["earlier"], "earlier rows are in out.partial.jsonl"),
         (["a"], ["earlier"], "line 1"),
     ],
 )

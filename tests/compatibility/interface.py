@@ -131,6 +131,7 @@ def _keeps_arguments(old, new):
 
 _KEEPS = {
     "arguments": _keeps_arguments,
+    "repeats": lambda old, new: new or not old,
     "bases": lambda old, new: set(old) <= set(new),
     "required": lambda old, new: all(new.count(flag) <= old.count(flag) for flag in new),
 }

@@ -5,11 +5,18 @@ import argparse
 import pytest
 
 import tfc
-from tests.compatibility.interface import breaks, describe
+from tests.compatibility import interface
+from tests.compatibility.interface import describe
 from tests.compatibility.record import recorded
 
 RECORDS = {folder.name: record for folder, record in recorded("interface").items()}
 FIRST = RECORDS["3a14a81"]
+ANNOUNCED = ("tfc.Signature.batches: arguments was",)
+"""The breaks that the changelog gives an upgrade step for."""
+
+
+def breaks(recorded, current):
+    return [line for line in interface.breaks(recorded, current) if not line.startswith(ANNOUNCED)]
 
 
 @pytest.mark.parametrize("release", RECORDS)

@@ -62,9 +62,9 @@ def test_a_scalar_goes_with_every_batch(signature):
     assert joined(batches, "y") == [10, 20, 30]
 
 
-def test_a_table_may_have_columns_that_resemble_inputs(signature):
+def test_a_column_may_resemble_an_input_that_is_left_to_its_default(signature):
     table = pd.DataFrame({"x": [1, 2], "scaled": [7, 7]})
-    assert joined(signature("defaults").batches(table), "y") == [2, 4]
+    assert joined(signature("defaults").batches(table, columns={"scale": None}), "y") == [2, 4]
 
 
 @pytest.mark.parametrize("name", ["ragged_tf1", "ragged_tf2"])
@@ -161,7 +161,7 @@ def test_an_error_inside_the_model_names_the_rows_of_the_batch(signature, column
     ("name", "table", "batch_size", "error", "text"),
     [
         ("affine", [1, 2], 1, TypeError, "DataFrame or an Arrow table, not list"),
-        ("affine", {"z": [1]}, 1, TypeError, "no input 'z'; the inputs are 'x'"),
+        ("affine", {"z": [1]}, 1, TypeError, "missing the input 'x'"),
         ("defaults", {"x": [1], "scal": 3}, 1, TypeError, "no input 'scal'"),
         ("affine", {"x": iter([1])}, 1, TypeError, "must be a sequence of rows"),
         ("strings", {"text": "abc"}, 1, TypeError, "must be a sequence of rows"),

@@ -107,10 +107,16 @@ def test_names_that_look_like_values_are_a_header_once_they_are_picked(read):
 
 
 @pytest.mark.parametrize(
-    "text", ["Na,K\n8,2\n", "w;h\n8;2\n", "People\n\nw,h\n8,2\n", ",w,h\n0,8,2\n", 'x\n"[8, 2]"\n']
+    "text",
+    ["Na,K\n8,2\n", "w;h\n8;2\n", "People\n\nw,h\n8,2\n", ",w,h\n0,8,2\n", "n,w,h\nAnn,8,2\n"],
 )
-def test_a_vector_is_several_columns_or_a_list_in_one(read, text):
-    assert read(text, "--fetch=index", model="body_mass") == ('{"index": 2.0}\n', "")
+def test_the_columns_of_a_vector_are_offered_by_their_names(read, text):
+    option = read(text, model="body_mass")[1].split()[-2:]
+    assert read(text, "--fetch=index", *option, model="body_mass") == ('{"index": 2.0}\n', "")
+
+
+def test_a_vector_may_be_a_list_in_one_column(read):
+    assert read('x\n"[8, 2]"\n', "--fetch=index", model="body_mass") == ('{"index": 2.0}\n', "")
 
 
 @pytest.mark.parametrize(
@@ -154,6 +160,5 @@ def test_a_value_that_names_an_input_is_not_the_header(read, text):
 
 def test_decimal_commas_do_not_pass_for_separators(read):
     text = "Weight, kg;Height, m\n4,5;1,5\n"
-    assert (
-        read(text, "--fetch=index", "--decimal-comma", model="body_mass")[0] == '{"index": 2.0}\n'
-    )
+    options = "--fetch=index", "--decimal-comma", '--column=x="Weight, kg","Height, m"'
+    assert read(text, *options, model="body_mass")[0] == '{"index": 2.0}\n'

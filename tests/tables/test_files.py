@@ -231,7 +231,6 @@ def test_kept_json_that_changes_type_is_never_converted(run_rows):
         ("in.jsonl", [], "name it with --keep"),
         ("in.jsonl", ["--keep=y"], "has the name of an output"),
         ("in.jsonl", ["--keep=di"], "no column 'di'"),
-        ("in.jsonl", ["--output=out.tfrecord"], "tfc writes Parquet"),
     ],
 )
 def test_a_wrong_file_or_option_leaves_nothing(run_rows, tmp_path, name, options, complaint):

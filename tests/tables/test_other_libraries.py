@@ -10,8 +10,6 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
-INDEX = '{"index": 2.0}\n'
-
 
 @pytest.mark.parametrize(
     "city",
@@ -45,20 +43,24 @@ def test_a_gap_is_a_null_beside_a_column_that_arrow_cannot_hold(signature):
 def test_an_index_feeds_an_input_only_by_name(signature, run_rows):
     body_mass = signature("body_mass")
     frame = pd.DataFrame({"id": [2, 9, 4], "w": 8.0, "h": 2.0}).set_index("id")
-    assert body_mass.score(frame).read_all()["index"].to_pylist() == [2, 2, 2]
+    with pytest.raises(TypeError, match=r"columns=\{'x': \['w', 'h'\]\}"):
+        body_mass.score(frame)
     assert body_mass.score(frame, columns={"x": ["w", "id"]}).read_all()["index"][0].as_py() == 2
     with pytest.raises(TypeError, match="missing the input 'x'"):
         body_mass.score(frame[["w"]])
     frame.to_parquet("in.parquet")
-    assert run_rows("body_mass", "in.parquet", "--fetch=index") == (INDEX * 3, "")
+    assert run_rows(
+        "body_mass",
+        "in.parquet",
+    )[1].endswith("--column x=w,h\n")
 
 
 def test_a_partition_feeds_an_input_only_by_name(signature, run_rows):
     pq.write_to_dataset(pa.table({"w": [8], "h": [2], "day": [7]}), "in", ["day"])
-    assert run_rows("body_mass", "in", "--fetch=index") == (INDEX, "")
+    assert run_rows("body_mass", "in")[1].endswith("--column x=w,h\n")
     for partitioning in ("hive", None):
-        result = signature("body_mass").score(ds.dataset("in", partitioning=partitioning))
-        assert result.read_all()["index"].to_pylist() == [2]
+        with pytest.raises(TypeError, match=r"columns=\{'x': \['w', 'h'\]\}"):
+            signature("body_mass").score(ds.dataset("in", partitioning=partitioning))
 
 
 def test_a_delta_table_is_not_read_as_its_files(run_rows):

@@ -122,8 +122,6 @@ def test_kept_columns_keep_their_types(signature):
         ({"v": [[8, 2]]}, {"columns": {"x": "v"}}),
         ({"h": [2.0], "w": [8.0], "x": ["no"]}, {"columns": {"x": ["w", "h"]}}),
         ({"h": [[2.0]], "w": [8]}, {"columns": {"x": ["w", "h"]}}),
-        ({"w": [8], "h": [2.0]}, {}),
-        ({"w": [8], "id": [1], "h": [2.0]}, {"keep": "id"}),
         ({"w": [8], "h": [2.0]}, {"keep": "w", "columns": {"x": ["w", "h"]}}),
     ],
 )
@@ -136,20 +134,14 @@ def test_a_kept_id_never_stands_in_for_a_forgotten_feature(signature):
         signature("body_mass").score({"id": [1], "w": [8.0]}, keep="id")
 
 
-def test_a_numeric_data_frame_is_the_only_input(signature):
-    frame = pd.DataFrame(np.array([[8.0, 2], [9, 3]]), index=[4, 1])
-    assert scored(signature("body_mass"), frame)["index"] == [2, 1]
-    assert next(signature("body_mass").batches(frame))["index"].tolist() == [2, 1]
-
-
 @pytest.mark.parametrize("ids", [pd.RangeIndex(101, 103), [101, 102], [104, 101]])
 def test_a_named_index_can_be_kept_and_feeds_nothing(signature, ids):
     frame = pd.DataFrame({"w": [8.0, 9], "h": [2.0, 3]}, pd.Index(ids, name="id"))
-    results = scored(signature("body_mass").select("index"), frame, keep="id")
+    columns = {"x": ["w", "h"]}
+    results = scored(signature("body_mass").select("index"), frame, keep="id", columns=columns)
     assert results == {"id": [*ids], "index": [2, 1]}
-    odd, columns = frame.assign(odd=[object(), 1]), {"x": ["w", "h"]}
+    odd = frame.assign(odd=[object(), 1])
     assert scored(signature("body_mass"), odd, keep="id", columns=columns)["id"] == [*ids]
-    assert scored(signature("body_mass"), frame)["index"] == [2, 1]
 
 
 def test_strings_lie_side_by_side(signature):
@@ -165,7 +157,7 @@ def test_strings_lie_side_by_side(signature):
         (pl.Series([1]), {}, TypeError, "this Series is one column"),
         (pa.table({"z": ["a"]}), {}, TypeError, "missing the input 'x': no column has that name"),
         (pa.table({"a": [1], "b": [1], "c": [1]}), {}, TypeError, "columns are 'a', 'b', 'c'"),
-        (pa.table({"a": [1], "b": [1], "c": [1]}), {}, TypeError, "is not 2 column(s) of numbers"),
+        (pa.table({"a": [1], "b": [1], "c": [1]}), {}, TypeError, "as in columns={"),
         (
             pa.table(pd.DataFrame({"x": [1]}, pd.RangeIndex(7, 8, name="id"))),
             {"keep": "id"},
@@ -192,7 +184,7 @@ def test_a_bad_row_is_named_after_the_earlier_results(signature):
     table = pa.table({"w": [8, 9, 4, None, 1], "h": [2, 3, 1, 1, 1]})
     results = []
     with pytest.raises(ValueError, match=r"^column 'w', row 3: value is missing"):  # noqa: PT012
-        for batch in signature("body_mass").score(table):
+        for batch in signature("body_mass").score(table, columns={"x": ["w", "h"]}):
             results += batch["index"].to_pylist()
     assert results == [2, 1, 4]
 

@@ -26,7 +26,6 @@ _COUNTERPARTS = {
     "select other outputs": "On the command line, --fetch selects outputs.",
     "tfc.example": 'In JSON, a tf.Example is {"example": {...}}.',
     "overwrite=True": "On the command line, that is --overwrite.",
-    "no column has that name": "--column INPUT=COLUMN feeds an input from another column.",
     "name it as binary": "On the command line, --binary OUTPUT does that.",
     "tag sets": "Choose one with --tags, such as --tags serve,gpu or --tags ''.",
 }

@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tfc._cli import row_formats
 from tfc._optimize import DEFAULT_SECONDS
@@ -35,6 +36,18 @@ To release a version with no restart, copy it into FOLDER and then rename it
 to a number above the others."""
 
 
+class _Once(argparse.Action):
+    """Stores a value. argparse's own action would keep only the last of several."""
+
+    _is_given = False
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: str | None = None) -> None:
+        if self._is_given and values != getattr(namespace, self.dest):
+            raise argparse.ArgumentError(self, "it is given twice, but takes one value")
+        self._is_given = True
+        setattr(namespace, self.dest, values)
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """Return the arguments, with the name of the `command`, or exit with status 2."""
     parser = argparse.ArgumentParser(
@@ -49,13 +62,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
 
     def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
-        return commands.add_parser(
+        added = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
             epilog=epilog,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+        added.register("action", None, _Once)
+        return added
 
     _add_show(command("show", "list a model's inputs and outputs, with a Python call to paste"))
     _add_run(run := command("run", "run a model once, or score each row of a file", _VALUES))
@@ -72,19 +87,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _conflict_in_run(args: argparse.Namespace) -> str | None:
-    suffix = Path(args.output or "").suffix.lower()
     if args.function is not None and (args.signature or args.fetch or args.rows):
         return "--function does not go with --signature, --fetch or --rows"
     for option in ("batch_size", *row_formats.OPTIONS):
         if getattr(args, option) and not args.rows:
             return f"--{option.replace('_', '-')} needs --rows"
-    if args.output and not args.rows and (conflict := row_formats.needs_rows(args)):
-        return conflict
-    if args.rows and suffix in (".npz", ".npy"):
-        return f"--rows writes JSON Lines, Parquet, CSV or Arrow, not {suffix}"
-    if suffix == ".npy":
-        return "--output writes .npz or JSON, not .npy"
-    return None
+    if (args.rows or []).count("-") > 1:
+        return "--rows names standard input twice"
+    return row_formats.wrong_output(args) if args.output else None
 
 
 def _count(text: str) -> int:
@@ -166,9 +176,10 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--rows",
+        action="append",
         metavar="FILE",
         help="score each row of a JSON Lines file or, with the extra [tables], of Parquet, CSV, "
-        "Arrow or TFRecord; the suffix tells the format, and - is standard input",
+        "Arrow or TFRecord; the suffix tells the format, and - is standard input; repeatable",
     )
     row_formats.add_options(parser)
     add(

@@ -25,8 +25,13 @@ def path_of(output: str | None) -> Path | None:
 
 
 @contextmanager
-def open_destination(path: Path | None) -> Iterator[IO[bytes]]:
-    """Yield a file for the results. They reach a regular file only if the block succeeds."""
+def open_destination(
+    path: Path | None, target: Callable[[Path], Path] = Path
+) -> Iterator[IO[bytes]]:
+    """Yield a file for the results. They reach a regular file only if the block succeeds.
+
+    That file is the `target` of `path`, which is asked for at the end.
+    """
     if path is None:
         yield sys.stdout.buffer
     elif path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
@@ -35,7 +40,7 @@ def open_destination(path: Path | None) -> Iterator[IO[bytes]]:
     else:
         with _nameless_beside(path) as scratch:
             yield scratch
-            _publish(scratch, path.resolve())
+            _publish(scratch, target(path).resolve(), path)
 
 
 @contextmanager
@@ -89,9 +94,10 @@ def _nameless_beside(path: Path) -> IO[bytes]:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def _publish(scratch: IO[bytes], path: Path) -> None:
+def _publish(scratch: IO[bytes], path: Path, model: Path) -> None:
+    """The file is no more readable than `model`, if that exists."""
     with _draft_of(path) as draft:
-        _copy(scratch, draft, path)
+        _copy(scratch, draft, model)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """The saved functions in ``tfc show``."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import islice
 
 from tfc._cli.tables import printable
@@ -9,6 +9,8 @@ from tfc._objects.object_graph import ObjectGraph
 
 _MOST_SHOWN = 20
 """A Keras 2 model has several for each of its layers."""
+_MOST_BESIDE_SIGNATURES = 1000
+"""The characters that functions may take, so that the signatures stay on the screen."""
 
 
 def report(description: Description) -> dict[str, list[str]]:
@@ -20,9 +22,13 @@ def report(description: Description) -> dict[str, list[str]]:
     return {name: [*dict.fromkeys(map(str, traces))] for name, traces in found.items() if traces}
 
 
-def text(functions: Mapping[str, list[str]]) -> Iterator[str]:
-    for name, traces in islice(functions.items(), _MOST_SHOWN):
-        lines = [f"Function {name}", *(f"  {trace}" for trace in traces)]
-        yield "\n".join(map(printable, lines))
+def text(functions: Mapping[str, list[str]], has_signatures: bool) -> list[str]:
+    sections = [
+        "\n".join(map(printable, [f"Function {name}", *(f"  {trace}" for trace in traces)]))
+        for name, traces in islice(functions.items(), _MOST_SHOWN)
+    ]
+    if has_signatures and sum(map(len, sections)) > _MOST_BESIDE_SIGNATURES:
+        return [f"It also has {len(functions):,} saved function(s), which --json lists."]
     if len(functions) > _MOST_SHOWN:
-        yield f"--json lists all {len(functions):,} functions."
+        sections.append(f"--json lists all {len(functions):,} functions.")
+    return sections

@@ -1,6 +1,8 @@
 """Opening ``--rows``, in any format."""
 
 import argparse
+import functools
+import operator
 import shutil
 import sys
 import tempfile
@@ -34,34 +36,70 @@ class Reader(NamedTuple):
 def open_reader(
     args: argparse.Namespace, selection: Selection, shared: Mapping[str, Any], stack: ExitStack
 ) -> Reader:
-    """Whatever must be closed afterwards goes on `stack`."""
-    kind = args.rows_format or format_of(args.rows)
-    if kind != "tfrecord" and args.rows.lower().endswith(".gz"):
-        raise ValueError(f"{args.rows} is gzipped; pipe it through zcat, with --rows-format {kind}")
-    if kind == "jsonl":
-        return _open_lines(args, selection, shared, stack)
+    """Read each of ``--rows`` in turn. Whatever must be closed afterwards goes on `stack`."""
+    name, *later = args.rows
+    for rows in args.rows:
+        if (kind := _kind(rows, args)) != "tfrecord" and rows.lower().endswith(".gz"):
+            raise ValueError(f"{rows} is gzipped; pipe it through zcat, with --rows-format {kind}")
+    first = _open_one(name, args, selection, shared, stack)
+    if not later:
+        return first
+
+    def jobs() -> Iterator[Callable[[], Iterator[Part]]]:
+        yield from (functools.partial(first.score, chunk) for chunk in first.chunks)
+        for rows in later:
+            with ExitStack() as opened:
+                reader = _open_one(rows, args, selection, shared, opened)
+                yield from (functools.partial(reader.score, chunk) for chunk in reader.chunks)
+
+    fields = first.kept_fields and [field.with_nullable(True) for field in first.kept_fields]
+    return Reader(jobs(), operator.call, fields)
+
+
+def _kind(rows: str, args: argparse.Namespace) -> str:
+    return args.rows_format or format_of(rows)
+
+
+def _open_one(
+    rows: str,
+    args: argparse.Namespace,
+    selection: Selection,
+    shared: Mapping[str, Any],
+    stack: ExitStack,
+) -> Reader:
+    if _kind(rows, args) == "jsonl":
+        return _open_lines(rows, args, selection, shared, stack)
     from tfc._tables.scoring import StreamScorer
 
-    stream = _open_table(kind, args, selection, shared, stack)
-    scorer = StreamScorer(stream, selection, shared, args.batch_size)
+    try:
+        stream = _open_table(rows, args, selection, shared, stack)
+        scorer = StreamScorer(stream, selection, shared, args.batch_size)
+    except (TypeError, ValueError) as error:
+        if len(args.rows) == 1 or str(error).startswith(rows):
+            raise
+        raise ValueError(f"{rows}: {error}") from None
     return Reader(scorer.chunks(), scorer.score, scorer.kept_fields, stream.row_count)
 
 
 def _open_lines(
-    args: argparse.Namespace, selection: Selection, shared: Mapping[str, Any], stack: ExitStack
+    rows: str,
+    args: argparse.Namespace,
+    selection: Selection,
+    shared: Mapping[str, Any],
+    stack: ExitStack,
 ) -> Reader:
     size = args.batch_size or DEFAULT_BATCH_SIZE
-    scorer = LineScorer(selection, shared, None if args.rows == "-" else args.rows)
+    scorer = LineScorer(selection, shared, None if rows == "-" else rows)
 
     def score(lines: list[Line]) -> Iterator[Part]:
         for start in range(0, len(lines), size):
             yield from scorer.score(lines[start : start + size])
 
-    return Reader(read_batches(_open(args.rows, stack).fileno(), size * _BATCHES_A_CHUNK), score)
+    return Reader(read_batches(_open(rows, stack).fileno(), size * _BATCHES_A_CHUNK), score)
 
 
 def _open_table(
-    kind: str,
+    rows: str,
     args: argparse.Namespace,
     selection: Selection,
     shared: Mapping[str, Any],
@@ -69,16 +107,16 @@ def _open_table(
 ) -> "Stream":
     from tfc._tables import arrow_files, csv_reading, tfrecord
 
-    name = "standard input" if args.rows == "-" else args.rows
-    match kind:
+    name = "standard input" if rows == "-" else rows
+    match _kind(rows, args):
         case "parquet":
-            return arrow_files.read_parquet(_seekable(args.rows, stack), name)
+            return arrow_files.read_parquet(_seekable(rows, stack), name, selection.keep)
         case "arrow":
-            return arrow_files.read_arrow(_open(args.rows, stack), name)
+            return arrow_files.read_arrow(_open(rows, stack), name)
         case "tfrecord":
-            return tfrecord.read_tfrecord(_seekable(args.rows, stack), name, selection, shared)
-    file = _open(args.rows, stack)
-    return csv_reading.read_csv(file, name, selection.likely_names(), args.decimal_comma)
+            return tfrecord.read_tfrecord(_seekable(rows, stack), name, selection, shared)
+    file, likely = _open(rows, stack), selection.likely_names()
+    return csv_reading.read_csv(file, name, likely, args.decimal_comma, args.allow_totals)
 
 
 def _open(rows: str, stack: ExitStack) -> IO[bytes]:

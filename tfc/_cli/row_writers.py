@@ -4,6 +4,7 @@ import abc
 import argparse
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from tfc._cli.destination import open_destination, open_folder, path_of, write_lines
@@ -42,15 +43,14 @@ class Writer(abc.ABC):
 
 @contextmanager
 def open_writer(
-    args: argparse.Namespace, selection: Selection, kept: list[Any] | None
+    args: argparse.Namespace,
+    selection: Selection,
+    kept: list[Any] | None,
+    target: Callable[[Path], Path],
 ) -> Iterator[Writer]:
-    """The results reach a file or a folder only if the block succeeds."""
+    """The results reach a folder, or the `target` of a file, only if the block succeeds."""
     path = path_of(args.output)
     kind = args.output_format or (format_of(args.output) if path else "jsonl")
-    if kind == "tfrecord" or (path and kind != "jsonl" and path.suffix.lower() == ".gz"):
-        raise ValueError(
-            f"{args.output}: tfc writes Parquet, CSV, Arrow and JSON Lines, and gzips none"
-        )
     if path and (args.output.endswith("/") or path.is_dir()):
         if kind != "parquet":
             raise ValueError(f"{args.output} is a folder, and only Parquet is written as one")
@@ -58,7 +58,7 @@ def open_writer(
             layout = _layout(args, selection, kept)
             yield from _finishing(_Groups(open_next, layout, kind, _PART_BYTES))
         return
-    with open_destination(path) as file:
+    with open_destination(path, target) as file:
         if kind == "jsonl":
             yield from _finishing(_JsonLines(file))
         elif kind in ("csv", "tsv"):
@@ -68,7 +68,7 @@ def open_writer(
             raise ValueError(f"{kind} is not text; give --output a file, or use a pipe")
         else:
             is_stream = kind == "arrow" and not (
-                path and file.seekable() and path.suffix != ".arrows"
+                path and file.seekable() and path.suffix.lower() != ".arrows"
             )
             layout = _layout(args, selection, kept)
             yield from _finishing(_Groups(lambda: file, layout, "arrows" if is_stream else kind))

@@ -4,7 +4,11 @@ Only the main thread can act on a signal, and writing is what must not be cut sh
 """
 
 import argparse
+import csv
+import io
+import itertools
 import os
+import shlex
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -21,7 +25,7 @@ from tfc._cli.row_writers import Writer, open_writer
 from tfc._route import Route
 from tfc._route.inputs import REFUSALS
 from tfc._rows.columns import Part
-from tfc._rows.sources import Selection
+from tfc._rows.sources import Chosen, Selection
 
 _READ_AHEAD = 2
 _HAND_OVER_SECONDS = 0.02
@@ -29,12 +33,16 @@ _HAND_OVER_SECONDS = 0.02
 
 def run_rows(route: Route, shared: Mapping[str, Any], args: argparse.Namespace) -> None:
     output = path_of(args.output)
-    _refuse_overwriting(args.rows, output)
-    keep = [name for names in args.keep for name in names.split(",")]
-    selection = Selection(route, keep, _chosen(args.column, route))
+    for rows in args.rows:
+        _check_rows(rows, output)
+    keep = [name for names in args.keep for name in _names(names)]
+    selection = Selection(route, keep, _chosen(args.column, route), _as_options)
+    partial = None
     with ExitStack() as stack:
         reader = open_reader(args, selection, shared, stack)
-        with open_writer(args, selection, reader.kept_fields) as writer:
+        with open_writer(
+            args, selection, reader.kept_fields, lambda path: partial or path
+        ) as writer:
             try:
                 _stream(reader, writer)
                 return
@@ -42,9 +50,27 @@ def run_rows(route: Route, shared: Mapping[str, Any], args: argparse.Namespace) 
                 if not writer.row_count:
                     raise
                 # Leaving the block without an error keeps the results so far, in a valid file.
-                kept = f"\nThe results of the earlier rows are in {output}." if output else ""
+                partial = output and _for_partial_results(output)
+                kept = f"\nThe results of the earlier rows are in {partial}." if partial else ""
                 failure = ValueError(f"{error}{kept}")
     raise failure
+
+
+def _for_partial_results(output: Path) -> Path:
+    """A job that failed must not replace the results of one that did not."""
+    if not (output.is_file() and output.stat().st_size):
+        return output
+    marks = itertools.chain(["partial"], (f"partial-{n}" for n in itertools.count(2)))
+    paths = (output.with_stem(f"{output.stem}.{mark}") for mark in marks)
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+def _names(text: str) -> list[str]:
+    """Split a list of columns, in which one with a comma is quoted as in CSV."""
+    try:
+        return next(csv.reader([text], strict=True))
+    except csv.Error as error:
+        raise ValueError(f"{text!r} is not a list of columns: {error}") from None
 
 
 def _chosen(options: list[str], route: Route) -> dict[str, list[str]]:
@@ -55,14 +81,26 @@ def _chosen(options: list[str], route: Route) -> dict[str, list[str]]:
             name, columns = route.only_input(), option
         if name in chosen:
             raise ValueError(f"--column names {name!r} twice; put commas between its columns")
-        chosen[name] = columns.split(",")
+        chosen[name] = _names(columns)
     return chosen
 
 
-def _refuse_overwriting(rows: str, output: Path | None) -> None:
-    if output is None:
+def _as_options(chosen: Chosen, more: Chosen) -> str:
+    """Options add up, so those that were `chosen` need not be given again."""
+    words = []
+    for name, columns in more.items():
+        csv.writer(text := io.StringIO()).writerow(columns)
+        words += ["--column", f"{name}={text.getvalue().removesuffix(csv.excel.lineterminator)}"]
+    return shlex.join(words)
+
+
+def _check_rows(rows: str, output: Path | None) -> None:
+    """Refuse at once a file that does not exist, or that the results would replace."""
+    if rows == "-" and output is None:
         return
     source = os.fstat(sys.stdin.fileno()) if rows == "-" else Path(rows).stat()
+    if output is None:
+        return
     if output.is_file() and os.path.samestat(output.stat(), source):
         raise ValueError(f"{output} holds the rows, which the results would replace")
     if (

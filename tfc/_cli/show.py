@@ -133,7 +133,7 @@ def _meta_graph_text(graph: Report) -> Iterator[str]:
         if notes := list(_notes(signature)):
             yield "\n".join(notes)
         yield _python_text(signature)
-    yield from function_list.text(graph["functions"])
+    yield from function_list.text(graph["functions"], bool(graph["signatures"]))
     if not (graph["signatures"] or graph["functions"]):
         yield f"No signatures, so tensors go by their names in the graph.\n{ADD_SIGNATURES}"
         yield from _ends_text(graph)

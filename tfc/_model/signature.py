@@ -144,25 +144,33 @@ class Signature(CallableBase):
             route.name_positional(args, inputs)
         return route.trace(inputs)
 
-    def batches(self, columns: object, batch_size: int = 256) -> Iterator[Results]:
-        """Run on a mapping of columns, or any table that `score` takes, a batch at a time.
+    def batches(
+        self,
+        table: object,
+        batch_size: int = 256,
+        *,
+        columns: Mapping[str, str | Iterable[str] | None] | None = None,
+        allow_totals: bool = False,
+    ) -> Iterator[Results]:
+        """Run on any table that `score` takes, a batch at a time.
 
-        A batch is smaller where its rows cannot share a run. Columns that are not inputs are
-        ignored. The value of a scalar input goes to every batch. An error names the column and
-        the row, counting from 0.
+        Columns feed inputs as in `score`. A batch is smaller where its rows cannot share a run.
+        The value of a scalar input goes to every batch. An error names the column and the row,
+        counting from 0.
         """
         from tfc._scoring import batches_of
 
-        return batches_of(route_of(self), columns, batch_size)
+        return batches_of(route_of(self), table, columns, batch_size, allow_totals)
 
     def score(
         self,
         table: object,
         *,
         keep: str | Iterable[str] = (),
-        columns: Mapping[str, str | Iterable[str]] | None = None,
+        columns: Mapping[str, str | Iterable[str] | None] | None = None,
         batch_size: int | None = None,
         binary: str | Iterable[str] = (),
+        allow_totals: bool = False,
     ) -> Any:
         """Return a `pyarrow.RecordBatchReader` with a row of results for each row of `table`.
 
@@ -175,12 +183,13 @@ class Signature(CallableBase):
 
         Raises:
             ModuleNotFoundError: The extra ``[tables]`` is not installed.
-            TypeError: `table` is not a table, or has no column for an input.
-            ValueError: A named column is absent or repeated, or a kept one clashes with an output.
+            TypeError: `table` is not a table, has no column for an input, or misspells one.
+            ValueError: A named column is absent or repeated, a kept one clashes with an output, or
+                the table ends in a row of totals and `allow_totals` is not set.
         """
         from tfc._scoring import scores_of
 
-        return scores_of(route_of(self), table, keep, columns, batch_size, binary)
+        return scores_of(route_of(self), table, keep, columns, batch_size, binary, allow_totals)
 
     def optimize(self, samples: object = None, *, seconds: float = DEFAULT_SECONDS) -> "Signature":
         """Return a signature with the same results, in the fastest form found in `seconds`.

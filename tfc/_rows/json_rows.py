@@ -17,7 +17,6 @@ Row: TypeAlias = dict[str, Any]
 
 _ONE_A_LINE = ". Each row is one whole JSON value, and ends with a line feed."
 _KEEP = ". To carry a key through to the results, name it with --keep."
-_NEVER_ROUNDED = (str, int, type(None))
 
 
 class _Rows(Columns):
@@ -31,6 +30,15 @@ class _Rows(Columns):
             raise ValueError("the rows differ in their keys")
         return first
 
+    def feature_names(self, column: str, part: range) -> set[tuple[str, ...]]:
+        """Return the features of each value that is written as a whole tf.Example."""
+        found = set()
+        for row in self._rows[part.start : part.stop]:
+            match row[column]:
+                case {"example": dict(features)}:
+                    found.add(tuple(features))
+        return found
+
     def values(self, column: str, rows: range, spec: TensorSpec) -> Any:
         values = [row[column] for row in self._rows[rows.start : rows.stop]]
         try:
@@ -39,10 +47,11 @@ class _Rows(Columns):
             raise ValueError(json_text.TOO_DEEP) from None
 
     def kept(self, column: str, rows: range) -> list[Any]:
-        """A row is parsed again if its value may hold a number that float64 would round."""
+        """A row is parsed again if its value may hold -0, or a number that float64 would round."""
         return [
             value
-            if isinstance(value := self._rows[index][column], _NEVER_ROUNDED)
+            if isinstance(value := self._rows[index][column], str | None)
+            or (isinstance(value, int) and value)
             else self._exact_row(index)[column]
             for index in rows
         ]
@@ -55,6 +64,7 @@ class LineScorer:
         self._selection, self._route, self._shared = selection, selection.route, shared
         self._batcher, self._file = Batcher(self._route, shared), file
         self._sources = functools.lru_cache(maxsize=64)(self._find_sources)
+        self._check_features = functools.lru_cache(maxsize=64)(selection.check_features)
 
     def score(self, lines: list[Line]) -> Iterator[Part]:
         """Yield the results in order, up to the first bad row, and then raise LineError."""
@@ -100,7 +110,12 @@ class LineScorer:
 
     def _score(self, rows: _Rows) -> Iterator[Part]:
         def cut(part: range) -> dict[str, Any]:
-            return rows.cut(self._sources(rows.keys(part)), part)
+            sources = self._sources(rows.keys(part))
+            for source in sources.values():
+                if not source.features and self._selection.features(source.spec):
+                    for names in rows.feature_names(source.columns[0], part):
+                        self._check_features(source.spec, names)
+            return rows.cut(sources, part)
 
         try:
             for part, results, whole in score_rows(
@@ -122,14 +137,27 @@ class LineScorer:
         used = selection.needed(sources)
         unused = [key for key in keys if key not in used]
         if selection.keep or selection.chosen:
-            selection.check_spelling(sources, keys, self._shared)
             unused = [key for key in unused if key in self._shared]
         try:  # This refuses any name but that of a tensor in an open graph.
             self._batcher.describe(unused)
         except TypeError as error:
-            raise TypeError(f"{error}{_KEEP}") from None
-        return sources | selection.own_sources(unused, [*sources, *self._shared])
+            if not (remedy := selection.remedy(sources, keys, self._shared, _may_be_number)):
+                selection.check_spelling(sources, keys, self._shared)
+            raise TypeError(f"{error}{_KEEP}{remedy.removeprefix('.')}") from None
+        sources |= selection.own_sources(unused, [*sources, *self._shared])
+        if sources or self._route.required(self._shared):
+            selection.check(sources, keys, self._shared, _may_be_number)
+        else:
+            selection.check_spelling(sources, keys, self._shared)
+        return sources
 
     def _error(self, numbers: list[int], reason: str) -> LineError:
-        where = f" (in {self._file})" if self._file else ""
-        return LineError(numbers[0], numbers[-1], reason + where)
+        if not self._file:
+            return LineError(numbers[0], numbers[-1], reason)
+        first, newline, rest = reason.partition("\n")  # A later line may end with text to paste.
+        return LineError(numbers[0], numbers[-1], f"{first} (in {self._file}){newline}{rest}")
+
+
+def _may_be_number(key: str) -> bool:
+    """The keys alone decide what feeds what."""
+    return True

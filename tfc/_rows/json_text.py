@@ -28,7 +28,7 @@ class OutOfRangeError(ValueError):
 
 
 class Numeral(str):
-    """A number that is not an integer, as it was written."""
+    """A number that no int of Python's holds, as it was written."""
 
     __slots__ = ()
 
@@ -52,8 +52,12 @@ def _int(text: str) -> int:
     return int(text)
 
 
+def _exact_int(text: str) -> int | Numeral:
+    return Numeral(text) if text == "-0" or len(text) > len(_LONG_NUMBER) else int(text)
+
+
 _CAREFUL = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float, parse_int=_int)
-_EXACT = json.JSONDecoder(object_pairs_hook=_object, parse_float=Numeral)
+_EXACT = json.JSONDecoder(object_pairs_hook=_object, parse_float=Numeral, parse_int=_exact_int)
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789E", b"000000000e")
 _LONG_NUMBER = b"0" * 192
 _LONG_EXPONENT = re.compile(rb"e(?<=0e)\+?000")  # A pattern is quick if it starts with a rare byte.

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from tfc._composites import SparseTensor, as_composite
 from tfc._composites.rows import is_row, items_of
 from tfc._composites.sparse import sparse_cutter
 from tfc._description import TensorSpec
-from tfc._route.inputs import check_known
 from tfc._rows.columns import Columns, Place
 from tfc._rows.sources import Selection
 
@@ -24,11 +23,9 @@ class Table(Columns):
 
     def __init__(self, selection: Selection, columns: Any) -> None:
         names = list(columns.keys())
-        self.sources = selection.sources(names, (), lambda name: _holds_numbers(columns[name]))
-        if not self.sources:
-            check_known(selection.route.spec, [n for n in names if n not in selection.keep])
-        if isinstance(columns, Mapping):  # Its keys were typed for this call, unlike a table's.
-            selection.check_spelling(self.sources, names, ())
+        self.sources = selection.sources(names, ())
+        if names:
+            selection.check(self.sources, names, (), lambda name: _holds_numbers(columns[name]))
 
         self.scalars: dict[str, object] = {}
         self._cutters: dict[str, Callable[[slice], object]] = {}
@@ -45,7 +42,6 @@ class Table(Columns):
         if len(set(lengths.values())) > 1:
             raise ValueError(f"batches need columns of one length, but the lengths are {lengths}")
         self.length = max(lengths.values())
-        selection.check_complete(self.sources, names, self.scalars)
         super().__init__(Place(range(self.length)))
 
     def _share(self, column: str, value: object, is_kept: bool) -> None:

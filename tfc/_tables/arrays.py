@@ -1,5 +1,6 @@
 """Seeing through the many layouts that Arrow has for one kind of value."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -97,6 +98,24 @@ def unnest(array: pa.Array) -> tuple[pa.Array, list[Splits]]:
         array = array.flatten()
     problem = "has missing items (nulls)" if nested_splits else "is missing (null)"
     raise ValueError(f"value {problem}; fill or drop them first")
+
+
+def as_lists(array: pa.Array) -> pa.Array:
+    """See a map as the lists of pairs that it is."""
+    if not pa.types.is_map(kind := array.type):
+        return array
+    return array.view(pa.list_(pa.field("entries", pa.struct([kind.key_field, kind.item_field]))))
+
+
+def leaves_of(array: pa.Array) -> Iterator[pa.Array]:
+    """Yield the arrays of plain values within lists, maps and structs."""
+    if pa.types.is_struct((array := as_lists(plain(array))).type):
+        for member in array.flatten():
+            yield from leaves_of(member)
+    elif is_list(array.type):
+        yield from leaves_of(array.flatten())
+    else:
+        yield array
 
 
 def splits_of(lists: pa.Array) -> Splits:

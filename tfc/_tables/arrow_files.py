@@ -1,9 +1,10 @@
 """Reading Parquet, as a file or a folder of them, and Arrow's own files and streams."""
 
+import functools
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfc._tables import int96, kept
 from tfc._tables.streams import (
     FULL_BATCH_BYTES,
     Chunk,
@@ -55,7 +57,7 @@ def _guarded(batches: Any, name: object, kind: str) -> Iterator[pa.RecordBatch]:
             yield batch
 
 
-def read_parquet(path: Path, name: str) -> Stream:
+def read_parquet(path: Path, name: str, keep: Collection[str]) -> Stream:
     """In a folder, a subfolder such as ``day=07`` gives its files' rows a column of text."""
     if path.is_dir():
         files = {file: (str(file), _partitions(file.relative_to(path))) for file in _files_in(path)}
@@ -68,6 +70,10 @@ def read_parquet(path: Path, name: str) -> Stream:
         with _reading(label, "Parquet"), pq.ParquetFile(file) as parquet:
             schemas.append(parquet.schema_arrow)
             row_count += parquet.metadata.num_rows
+    with _reading(name, "Parquet"):
+        suspects = {column for schema in schemas for column in int96.in_nanoseconds(schema, keep)}
+        if far := int96.far_columns(map(str, files), suspects):
+            schemas = list(map(functools.partial(_with_microseconds, far), files, schemas))
     with _reading(name, "one table"):
         is_alike = all(schema.equals(schemas[0]) for schema in schemas)
         stored = schemas[0] if is_alike else pa.unify_schemas(schemas, promote_options="permissive")
@@ -78,29 +84,59 @@ def read_parquet(path: Path, name: str) -> Stream:
     def read(columns: list[str], size: int) -> Iterator[Chunk]:
         wanted = pa.schema(map(schema.field, columns))
         for file, (label, partitions) in files.items():
-            batches = _guarded(_batches(file, wanted, partitions, size), label, "Parquet")
+            batches = _guarded(_batches(file, wanted, partitions, size, far), label, "Parquet")
             yield from chunks_of(batches, size, label)
 
     return Stream(schema, read, Dialect(frozenset(text)), row_count, index_of(stored).union(text))
 
 
+def _open(file: Path, unit: str = "ns") -> pq.ParquetFile:
+    """With these options a row group is read piece by piece, however large it is."""
+    return pq.ParquetFile(
+        file, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit=unit
+    )
+
+
+def _with_microseconds(far: Collection[str], file: Path, schema: pa.Schema) -> pa.Schema:
+    with _open(file, "us") as parquet:
+        pairs = zip(schema, parquet.schema_arrow, strict=True)
+        return pa.schema([cut if cut.name in far else f for f, cut in pairs], schema.metadata)
+
+
 def _batches(
-    file: Path, wanted: pa.Schema, partitions: dict[str, str | None], size: int
+    file: Path, wanted: pa.Schema, partitions: dict[str, str | None], size: int, far: set[str]
 ) -> Iterator[pa.RecordBatch]:
-    # With these options a row group is read piece by piece, however large it is.
-    with pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False) as parquet:
+    """The `far` columns are read apart, since INT96 has one unit for a whole reader."""
+    with _open(file) as parquet, _open(file, "us") if far else nullcontext() as in_microseconds:
         stored = [name for name in wanted.names if name in parquet.schema_arrow.names]
         if absent := [n for n in wanted.names if n not in stored and n not in partitions]:
             raise ValueError(f"{file} has no column {absent[0]!r}, as other files do")
         groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
         row_bytes = max((g.total_byte_size // (g.num_rows or 1) for g in groups), default=0)
         count = min(size * -(-_LEAST_ROWS // size), FULL_BATCH_BYTES // (row_bytes + 1))
-        for batch in parquet.iter_batches(max(count, 1), columns=stored, use_threads=False):
+        readers = [(parquet, [name for name in stored if name not in far])]
+        readers += [(in_microseconds, [name for name in stored if name in far])] * bool(far)
+        reads = [
+            reader.iter_batches(max(count, 1), columns=names, use_threads=False)
+            for reader, names in readers
+            if names or not stored
+        ]
+        for pieces in zip(*reads, strict=True):
+            found = {name: piece[name] for piece in pieces for name in piece.schema.names}
             columns = [
-                batch[name] if name in stored else pa.repeat(partitions[name], len(batch))
-                for name in wanted.names
+                _as_field(found[field.name], field, file)
+                if field.name in found
+                else pa.repeat(partitions[field.name], len(pieces[0]))
+                for field in wanted
             ]
             yield pa.RecordBatch.from_arrays(columns, schema=wanted)
+
+
+def _as_field(column: pa.Array, field: pa.Field, file: Path) -> pa.Array:
+    try:
+        return kept.as_type(column, field.type)
+    except ValueError as error:
+        raise ValueError(f"{file}, column {field.name!r}: {error}") from None
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -15,16 +15,20 @@ import pyarrow.csv
 
 from tfc._rows.columns import Place
 from tfc._rows.lines import MAX_LINE_BYTES
+from tfc._rows.totals import WATCHED_COLUMNS, Row, Totals
 from tfc._tables.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 100
 """How far down the header may be."""
+_BLOCK_ROWS = 2048
 _MARKS = pyarrow.csv.ConvertOptions()
 _WORDS = {*_MARKS.null_values, *_MARKS.true_values, *_MARKS.false_values, "None", "<NA>"}
 
 
-def read_csv(file: IO[bytes], name: str, likely: Collection[str], decimal_comma: bool) -> Stream:
+def read_csv(
+    file: IO[bytes], name: str, likely: Collection[str], decimal_comma: bool, allow_totals: bool
+) -> Stream:
     """The header is the first row with the most of the `likely` names."""
     csv.field_size_limit(MAX_LINE_BYTES)
     lines = _Lines(file, name)
@@ -51,12 +55,21 @@ def read_csv(file: IO[bytes], name: str, likely: Collection[str], decimal_comma:
             strict=True,
         )
         places = {column: header.index(column) for column in columns}
-        for numbers, rows in _groups(_rows(records, skipped, len(header), name), size, lines):
-            yield from _chunks(rows, places, Place(numbers, name))
+        rows = _rows(records, skipped, len(header), name)
+        if not allow_totals:
+            watched = {*range(len(header))[:WATCHED_COLUMNS], *[*places.values()][:WATCHED_COLUMNS]}
+            totals = Totals(sorted(watched), f"{name}, ", "--allow-totals", decimal_comma)
+            rows = totals.refusing(_groups(rows, _BLOCK_ROWS, lines))
+        for group in _groups(rows, size, lines):
+            place = Place([number for number, _ in group], name)
+            yield from _chunks([row for _, row in group], places, place)
 
     named = list(filter(None, header))
     schema = pa.schema([(column, pa.string()) for column in named])
-    return Stream(schema, read, Dialect(frozenset(named), decimal_comma))
+    below = itertools.islice(csv.reader(head, delimiter=separator), skipped, None)
+    first = zip(header, next(filter(any, below), ()), strict=False)
+    words = frozenset(column for column, cell in first if cell and not _is_value(cell.strip()))
+    return Stream(schema, read, Dialect(frozenset(named), decimal_comma), labels=words)
 
 
 class _Lines:
@@ -136,15 +149,20 @@ def _names(cells: list[str], likely: Collection[str]) -> list[str]:
     ]
 
 
-def _rows(
-    records: Iterator[list[str]], skipped: int, width: int, name: str
-) -> Iterator[tuple[int, list[str]]]:
+def _rows(records: Iterator[list[str]], skipped: int, width: int, name: str) -> Iterator[Row]:
     """Yield the rows that are not empty, numbered as a spreadsheet numbers them."""
-    number = 0
+    number, header = 0, None
     try:
         for number, row in enumerate(records, 1):
             # In a file of one column, a pair of quotes is the only way to write empty text.
             is_filled = any(map(str.strip, row)) or (width == 1 and row == [""])
+            if number == skipped:
+                header = row
+            elif row == header and width > 1:
+                raise ValueError(
+                    f"{name}, row {number}: the header is here again; "
+                    "give each file its own --rows, and do not join them"
+                )
             if number <= skipped or not is_filled:
                 continue
             if len(row) < width or any(row[width:]):
@@ -158,25 +176,21 @@ def _rows(
         ) from None
 
 
-def _groups(
-    rows: Iterator[tuple[int, list[str]]], size: int, lines: _Lines
-) -> Iterator[tuple[list[int], list[list[str]]]]:
-    numbers: list[int] = []
-    group: list[list[str]] = []
+def _groups(rows: Iterator[Row], size: int, lines: _Lines) -> Iterator[list[Row]]:
+    group: list[Row] = []
     start = lines.characters
     try:
-        for number, row in rows:
-            numbers.append(number)
+        for row in rows:
             group.append(row)
             if len(group) == size or lines.characters - start > FULL_BATCH_BYTES:
-                yield numbers, group
-                numbers, group, start = [], [], lines.characters
+                yield group
+                group, start = [], lines.characters
     except ValueError:
         if group:  # The rows before a bad one still get their results.
-            yield numbers, group
+            yield group
         raise
     if group:
-        yield numbers, group
+        yield group
 
 
 def _chunks(rows: list[list[str]], places: dict[str, int], place: Place) -> Iterator[Chunk]:

@@ -85,6 +85,14 @@ def features_in(records: Sequence[bytes]) -> dict[str, tuple[DType, bool]]:
     return found
 
 
+def names_in(records: Tensor) -> set[str] | None:
+    """Return the features that any record has. Messages laid end to end parse as their union."""
+    try:
+        return set(_protos.parse("Example", b"".join(records.tolist())).features.feature)
+    except ValueError:
+        return None
+
+
 def parse(records: Any, dtypes: Mapping[str, DType]) -> dict[str, pa.Array]:
     """Return a column of lists for each feature. One that a record lacks is an empty list."""
     nothing = Tensor([], _dtypes.string)

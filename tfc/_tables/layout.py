@@ -1,8 +1,6 @@
 """The table of results: the kept columns, and then a column for each output."""
 
-import decimal
 import itertools
-import reprlib
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -12,10 +10,9 @@ from tfc._composites import RaggedTensor, SparseTensor
 from tfc._route import Route
 from tfc._rows import json_results
 from tfc._rows.columns import Part
-from tfc._rows.json_text import Numeral
-from tfc._rows.long_lists import LongList
 from tfc._suggest import choices
 from tfc._tables import arrays, results
+from tfc._tables.kept import as_type, from_json
 from tfc._tensor import Tensor
 
 
@@ -79,21 +76,15 @@ class Layout:
         return pa.table(kept | outputs)
 
     def _kept(self, name: str, part: Part) -> Any:
-        if not isinstance(values := part.kept[name], list):
-            return values
-        problem = "the kept values are not all of one type that a column can hold"
-        try:  # Values from JSON have no type but what they show.
-            found = pa.array(values := _with_floats(values))
-            kind = self.schema.field(name).type if self._is_settled else found.type
-            typed = found if found.type == kind else found.cast(kind)
-            if all(map(_is_unchanged, values, typed.to_pylist())):
-                return typed
-        except FloatingPointError as error:
-            problem = str(error)
-        except (pa.ArrowException, OverflowError, UnicodeError):
-            pass
-        place = part.place.name(f"column {name!r}")
-        raise ValueError(f"{place}: {problem}; write JSON Lines, or make them strings")
+        values = part.kept[name]
+        kind = self.schema.field(name).type if self._is_settled else None
+        try:
+            if isinstance(values, list):
+                return from_json(values, kind)
+            return values if kind is None else as_type(values, kind)
+        except ValueError as error:
+            place = part.place.name(f"column {name!r}")
+            raise ValueError(f"{place}: {error}; write JSON Lines, or make them strings") from None
 
     def _output(self, name: str, array: pa.Array, part: Part) -> pa.Array:
         kind = self.schema.field(name).type
@@ -112,36 +103,6 @@ class Layout:
             raise ValueError(
                 f"{place}: it is not UTF-8 text, as earlier rows are; name it as binary"
             ) from None
-
-
-def _with_floats(value: Any) -> Any:
-    """Replace each Numeral by a float, or raise FloatingPointError if a digit would be lost."""
-    if isinstance(value, dict):
-        return {key: _with_floats(item) for key, item in value.items()}
-    if isinstance(value, list | LongList):
-        return list(map(_with_floats, value))
-    if not isinstance(value, Numeral):
-        return value
-    if repr(number := float(value)) == value:
-        return number
-    written = decimal.Decimal(value, decimal.Context(traps=[]))
-    # Some programs print a float with more digits than it needs.
-    in_full = f"{number:.{max(len(written.as_tuple().digits), 1)}g}"
-    if written in (decimal.Decimal(repr(number)), decimal.Decimal(in_full)):
-        return number
-    raise FloatingPointError(
-        f"float64 would change kept numbers, such as {reprlib.repr(str(value))}"
-    )
-
-
-def _is_unchanged(given: Any, stored: Any) -> bool:
-    """Arrow would store true as 1. An integer may become a float, and an absent key a null."""
-    if isinstance(given, dict) and isinstance(stored, dict):
-        return all(_is_unchanged(item, stored.get(key)) for key, item in given.items())
-    if isinstance(given, list) and isinstance(stored, list):
-        return all(map(_is_unchanged, given, stored))
-    is_equal = given == stored or (given != given and stored != stored)  # Or both NaN.
-    return is_equal and isinstance(given, bool) == isinstance(stored, bool)
 
 
 def _cell(value: object) -> str | None:

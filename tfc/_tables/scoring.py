@@ -15,7 +15,7 @@ from tfc._rows.columns import Part
 from tfc._rows.sources import Selection
 from tfc._rows.stacking import fixed_batch_size
 from tfc._rows.table import Table
-from tfc._tables import results
+from tfc._tables import kept, results
 from tfc._tables.columns import ArrowColumns
 from tfc._tables.streams import FULL_BATCH_BYTES, Chunk, Stream, check_stored
 from tfc._tensor import Tensor
@@ -37,8 +37,8 @@ class StreamScorer:
         self._stream, self._selection, self._is_size_open = stream, selection, batch_size is None
         self._batcher = Batcher(selection.route, shared)
         check_stored(stream.schema, selection.keep)
-        self._sources = selection.sources(stream.names, shared, stream.is_number, stream.labels)
-        selection.check_complete(self._sources, stream.names, shared)
+        self._sources = selection.sources(stream.names, shared)
+        selection.check(self._sources, stream.names, shared, stream.numbers().__contains__)
         takes_text = any(item.spec.dtype is _dtypes.string for item in self._sources.values())
         self._fixed_size = fixed_batch_size(item.spec for item in self._sources.values()) or 1
         self._size = self._in_whole_runs(batch_size or (_SOME_ROWS if takes_text else _MOST_ROWS))
@@ -101,15 +101,15 @@ def score_mapping(
     table = (_Frame if hasattr(type(columns), "isna") else Table)(selection, columns)
     size = batch_size or _SOME_ROWS
     batcher, rows = Batcher(selection.route, table.scalars), range(table.length)
-    kept = {name: _as_arrow(name, columns[name]) for name in selection.keep}
+    arrays = {name: _as_arrow(name, columns[name]) for name in selection.keep}
 
     def parts() -> Iterator[Part]:
         for start in rows[::size]:
             for part in table.score(batcher, table.sources, (), rows[start : start + size]):
                 first, count = part.place.numbers[0], len(part.place.numbers)
-                yield part._replace(kept={k: v.slice(first, count) for k, v in kept.items()})
+                yield part._replace(kept={k: v.slice(first, count) for k, v in arrays.items()})
 
-    return parts(), [pa.field(name, array.type) for name, array in kept.items()]
+    return parts(), [pa.field(name, array.type) for name, array in arrays.items()]
 
 
 def _as_arrow(name: str, column: Any) -> Any:
@@ -120,6 +120,6 @@ def _as_arrow(name: str, column: Any) -> Any:
             return results.to_arrow(composite)
         if isinstance(column, Tensor) or getattr(column, "ndim", 1) > 1:
             return results.to_arrow(Tensor(column))
-        return pa.array(column)
+        return kept.from_python(name, column)
     except (pa.ArrowException, OverflowError) as error:
         raise TypeError(f"the kept column {name!r} has no type in Arrow: {error}") from None

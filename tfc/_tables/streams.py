@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tfc._rows.columns import Place
-from tfc._tables import arrays
+from tfc._tables import arrays, int96, kept
 
 FULL_BATCH_BYTES = 16 << 20
 
@@ -33,16 +33,27 @@ class Stream(NamedTuple):
     dialect: Dialect = Dialect()
     row_count: int | None = None
     labels: frozenset[str] = frozenset()
-    """The columns that say where a row belongs, and so feed an input only by name."""
+    """The columns that say where a row belongs, and so are unlikely to be an input."""
 
     @property
     def names(self) -> list[str]:
         """The columns, less the index that pandas stores for want of a name."""
         return [name for name in self.schema.names if not name.startswith("__index_level_")]
 
-    def is_number(self, name: str) -> bool:
-        kinds = (field.type for field in self.schema if field.name == name)
-        return name in self.dialect.text or all(map(arrays.is_number, kinds))
+    def numbers(self) -> set[str]:
+        """Return the columns that may be the elements of a numeric input."""
+        found = {field.name for field in self.schema if arrays.is_number(field.type)}
+        return (found | self.dialect.text) - self.labels
+
+
+def check_kept(table: Any, columns: Collection[str]) -> None:
+    """Refuse a table whose own library would change kept `columns` as it hands them over."""
+    if hasattr(type(table), "iloc") and hasattr(type(table), "columns"):
+        for name, column in table.items() if columns else ():
+            if name in columns and column.dtype == object:
+                kept.from_python(name, column)
+    elif hasattr(type(table), "files"):
+        int96.check_dataset(table, columns)
 
 
 def stream_if_arrow(table: Any, is_stream: bool) -> Stream | None:

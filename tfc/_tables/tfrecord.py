@@ -3,6 +3,7 @@
 The table has a column of the records themselves, and one for each feature of a tf.Example.
 """
 
+import contextlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,14 +22,25 @@ from tfc._tables.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
 from tfc._tensor import Tensor
 
 _SAMPLE = 64
-"""The records that tell which features there are."""
+"""The records that tell which features are lists."""
+_SEARCH_RECORDS = 1024
 
 
 def read_tfrecord(path: Path, name: str, selection: Selection, shared: Collection[str]) -> Stream:
     records = Records(path, name)
     sample = _sample(records)
     features = examples.features_in(sample)
-    record_column = _record_column(selection, shared, features)
+    most = max(1, FULL_BATCH_BYTES // (max(map(len, sample), default=0) + 1))
+    takers = _takers(selection, shared)
+    if selection.likely_names().difference(features, takers, shared):
+        features = _later_features(records, min(most, _SEARCH_RECORDS), features)
+    # A model that parses no tf.Example would take one for text.
+    is_fit = not features or selection.route.parses_examples
+    is_open = takers and takers[0] not in features and not any(selection.chosen.values())
+    record_column = takers[0] if is_fit and is_open else "record"
+    for taker, spec in selection.route.others(shared).items():
+        if selection.chosen.get(taker, (taker,)) == (record_column,):
+            selection.check_features(spec, features)
     if not sample:  # With no record to show its features, it has whichever are asked for.
         features = dict.fromkeys(sorted(selection.likely_names()), (_dtypes.string, False))
     features.pop(record_column, None)
@@ -38,9 +50,8 @@ def read_tfrecord(path: Path, name: str, selection: Selection, shared: Collectio
 
     def read(columns: list[str], size: int) -> Iterator[Chunk]:
         wanted = {column: features[column] for column in columns if column in features}
-        most = FULL_BATCH_BYTES // (max(map(len, sample), default=0) + 1)
         first = 0
-        for batch in records.batches(max(1, min(size, most))):
+        for batch in records.batches(min(size, most)):
             place = Place(range(first, first := first + len(batch)), name)
             for table, part in _parsed(batch, record_column, wanted, place):
                 yield Chunk(table.select(columns), part)
@@ -48,14 +59,25 @@ def read_tfrecord(path: Path, name: str, selection: Selection, shared: Collectio
     return Stream(pa.schema(fields), read, Dialect(is_flat=True))
 
 
-def _record_column(selection: Selection, shared: Collection[str], features: Collection[str]) -> str:
-    """Name whole records for the input that parses them, or else the only one, if no feature is."""
+def _takers(selection: Selection, shared: Collection[str]) -> list[str]:
+    """Return the inputs that parse tf.Examples, or else the only one, if it takes strings."""
     others = selection.route.others(shared)
     strings = [name for name, spec in others.items() if spec.dtype is _dtypes.string]
-    takers = [name for name in strings if selection.features(others[name])]
-    if not takers and len(others) == 1:
-        takers = [name for name in strings if name not in features]
-    return takers[0] if takers and not selection.chosen else "record"
+    parsers = [name for name in strings if selection.features(others[name])]
+    return parsers or (strings if len(others) == 1 else [])
+
+
+def _later_features(
+    records: Records, size: int, features: dict[str, tuple[DType, bool]]
+) -> dict[str, tuple[DType, bool]]:
+    """Add the features that first appear after the sample, or they would get their defaults."""
+    seen = set(features)
+    with contextlib.suppress(ValueError):  # A damaged record is reported when its turn comes.
+        for batch in records.batches(size):
+            if (names := examples.names_in(batch)) is None or names - seen:
+                features = examples.features_in(batch.tolist()) | features
+                seen.update(names or ())
+    return features
 
 
 def _sample(records: Records) -> list[bytes]:
@@ -97,6 +119,6 @@ def _only_values(name: str, lists: pa.Array) -> pa.Array:
     if (longest := lengths.max()) > 1:
         raise ValueError(
             f"the feature {name!r} has {longest} values, "
-            f"but in none of the first {_SAMPLE} records has it more than one"
+            f"but the first records that have it have only one"
         )
     return lists.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))

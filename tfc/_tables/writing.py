@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from tfc import _dtypes
 from tfc._rows import json_results
-from tfc._tables import arrays, tensors
+from tfc._tables import arrays, kept, tensors
 
 _GROUP_ROWS = 1 << 16
 _GROUP_BYTES = 32 << 20
@@ -104,7 +104,7 @@ def _readable(column: pa.ChunkedArray) -> pa.Array:
     """A UUID is stored as bytes, which nobody would know it by."""
     if column.type == pa.uuid():
         return pa.array([item and str(item) for item in column.to_pylist()], pa.string())
-    return _joined(column)
+    return kept.times_as_text(_joined(column))
 
 
 def _cells(array: pa.Array) -> pa.Array:
@@ -144,6 +144,4 @@ def _json_texts(array: pa.Array) -> list[str]:
         if pa.types.is_floating(leaves.type) or pa.types.is_integer(leaves.type):
             dtype = _dtypes.as_dtype(leaves.slice(0, 0).to_numpy().dtype)
             return json_results.row_texts(tensors.dense(array, dtype))
-    if pa.types.is_temporal(array.type) and not pa.types.is_interval(array.type):
-        array = array.cast(pa.string())
     return list(map(json_results.text_of, array.to_pylist()))

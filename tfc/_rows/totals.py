@@ -1,0 +1,260 @@
+"""Finding a spreadsheet's row of totals, which a model would score like any other.
+
+A label proves nothing, since a firm may be called Total. Nor do small numbers, since 3 follows
+1 and 2. So the numbers must be the sums or means of their columns, and the less a row's label
+and place say, the more of its digits must agree.
+"""
+
+import contextlib
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Row: TypeAlias = tuple[int, list[str]]
+"""Its number and its cells."""
+
+_SUM = re.compile(
+    r"\b((sub|grand)?tota(ls?|le|al|ux)|sum[as]?|somm[ae]|\w*summe|\w*gesamt\w*|\w*ergebnis|razem"
+    r"|overall|итого|всего)\b|^all$|[合总總小][计計]|합계"
+)
+_MEAN = re.compile(r"\b(averages?|avg|mean|mittelwert|durchschnitt|moyenne|promedio|media)\b|平均")
+_LABEL = re.compile(f"{_SUM.pattern}|{_MEAN.pattern}")
+_BARE_LABEL = re.compile(rf"\W*((grand|sub)\W)?({_LABEL.pattern})\W*")
+_LONGEST_LABEL = 48
+_LABEL_COLUMNS = 3
+_FOOTER_ROWS = 8
+_DIGITS_WITH_NO_LABEL = 5
+_DIGITS_TO_ROUND = 3
+_FLOAT32_ROUNDING = 1e-6
+_ARROW_PLAIN = ("int", "uint", "float", "double", "decimal", "string", "large_string")
+
+WATCHED_COLUMNS = 6
+"""How many of a table's first columns, and of those that it feeds, are added up."""
+
+
+class _Moments(NamedTuple):
+    """Of the numbers of one column."""
+
+    size: float
+    total: float
+    squares: float
+
+    @property
+    def is_constant(self) -> bool:
+        return math.isclose(self.size * self.squares, self.total * self.total)
+
+    @property
+    def is_one_and_two(self) -> bool:
+        """Tell the start of any series such as 1, 2, 3, whose next step is also its sum."""
+        return self.size == 2 and math.isclose(9 * self.squares, 5 * self.total * self.total)
+
+
+class Totals:
+    """Watches the cells at `places`. An error starts with `where`, and ends with `flag`."""
+
+    def __init__(
+        self, places: Sequence[int], where: str, flag: str, decimal_comma: bool = False
+    ) -> None:
+        self._places, self._decimal_comma = places, decimal_comma
+        self._where, self._flag = where, flag
+        self._above = np.zeros((3, len(places)))
+        """The moments of each column so far."""
+        self._has_gap: set[int] = set()
+
+    def refusing(self, blocks: Iterable[list[Row]]) -> Iterator[Row]:
+        """Yield the rows, up to one of totals, and then raise ValueError."""
+        held: list[Row] = []
+        first = None
+        source = iter(blocks)
+        while True:
+            try:
+                rows = held + next(source)
+            except StopIteration:
+                break
+            except ValueError:  # A note below the table may be what cannot be read.
+                yield from self._checked(held, is_footer=True)
+                raise
+            first, held = first or rows[0], rows[-_FOOTER_ROWS:]
+            yield from self._checked(rows[:-_FOOTER_ROWS], is_footer=False)
+        yield from self._checked(held, is_footer=True)
+        if first:
+            self._check_first(first)
+
+    def check_footer(self, above: NDArray[Any], rows: list[Row]) -> None:
+        """Raise if one of a table's last `rows` is of totals. `above` has the earlier numbers."""
+        self._above = _steps(above).sum(axis=0)
+        list(self._checked(rows, is_footer=True))
+
+    def _checked(self, rows: list[Row], is_footer: bool) -> Iterator[Row]:
+        if not rows:
+            return
+        columns = [[row[place] for _, row in rows] for place in self._places]
+        values = np.array([self._numbers(cells) for cells in columns]).T
+        is_number = np.isfinite(values)
+        with np.errstate(all="ignore"):
+            above = np.cumsum(np.concatenate([[self._above], _steps(values)]), axis=0)
+        self._above = above[-1]
+
+        labels: dict[int, str] = {}
+        for column, cells in enumerate(columns[:_LABEL_COLUMNS]):
+            for at in np.flatnonzero(~is_number[:, column]).tolist():
+                if not (cell := cells[at].strip()):
+                    # Later gaps are a habit of the data, and one among figures is no label.
+                    if column not in self._has_gap and not (column and above[at, 0, column]):
+                        labels.setdefault(at, "")
+                    self._has_gap.add(column)
+                elif _is_label(cell):
+                    labels[at] = cell
+        last = len(rows) - 1 if is_footer else len(rows)
+        while is_footer and last and last in labels:  # Several summaries may end a table.
+            last -= 1
+        for at in sorted({*labels, *range(last, len(rows))}):
+            if self._adds_up(rows[at], above[at], labels.get(at), is_last=at >= last):
+                yield from rows[:at]
+                raise self._error(rows[at], "above")
+        yield from rows
+
+    def _check_first(self, row: Row) -> None:
+        """Some reports put their totals on top."""
+        cells = [row[1][place] for place in self._places]
+        if label := next(filter(_is_label, cells[:_LABEL_COLUMNS]), None):
+            with np.errstate(all="ignore"):
+                below = self._above - _steps(np.array([self._numbers(cells)]))[0]
+            if below[0].max() > 1 and self._adds_up(row, below, label, is_last=False):
+                raise self._error(row, "below")
+
+    def _adds_up(self, row: Row, others: NDArray[Any], label: str | None, is_last: bool) -> bool:
+        """A `label` is None if the row has an ordinary one, or no place for one."""
+        folded = (label or "").casefold()
+        is_bare, says_sum = bool(_BARE_LABEL.fullmatch(folded)), bool(_SUM.search(folded))
+        figures, sums, means, telling = 0, 0, 0, set()
+        for place, column in zip(self._places, map(_Moments._make, others.T.tolist()), strict=True):
+            if not (column.size and math.isfinite(value := self._number(row[1][place]))):
+                continue
+            figures += 1
+            digits = f"{abs(value):.15g}".replace(".", "").lstrip("0")
+            exponent = int(Decimal(self._plain(row[1][place])).as_tuple().exponent)
+            unit = 10.0**exponent if exponent < 0 else 0
+            is_long = len(digits) >= _DIGITS_TO_ROUND
+            if (says_sum or not label) and _is_near(value, column.total, unit * says_sum):
+                sums += 1
+                if value and (says_sum or (column.size > 1 and not column.is_one_and_two)):
+                    telling.add(digits)
+            elif label is not None and _is_near(
+                value, column.total / column.size, (unit or is_long) / 2
+            ):
+                means += 1
+                is_plain_mean = is_bare and is_last and not says_sum
+                if not column.is_constant and (
+                    is_plain_mean or (is_long and (is_last or bool(label)))
+                ):
+                    telling.add(digits)
+        evidence, is_many = sum(map(len, telling)), others[0].max() > 1
+        if label is None:
+            return 1 < sums == figures and evidence >= _DIGITS_WITH_NO_LABEL
+        if not is_bare and (evidence < 2 or not ((is_many and sums) or figures > 1)):
+            return False
+        if label and is_many and (is_bare or sums):  # A year or a ratio has no total.
+            return evidence > 0 and 2 * (sums + means) >= figures
+        return evidence > 0 and sums + means == figures
+
+    def _numbers(self, cells: list[str]) -> list[float]:
+        """Return NaN for each cell that is no number."""
+        with contextlib.suppress(ValueError):
+            return list(map(float, cells))
+        if any(math.isfinite(self._number(cell)) for cell in itertools.islice(cells, 64)):
+            return list(map(self._number, cells))
+        return [math.nan] * len(cells)
+
+    def _number(self, cell: str) -> float:
+        try:
+            return float(self._plain(cell))
+        except ValueError:
+            return math.nan
+
+    def _plain(self, cell: str) -> str:
+        return cell.replace(",", ".") if self._decimal_comma else cell
+
+    def _error(self, row: Row, side: str) -> ValueError:
+        return ValueError(
+            f"{self._where}row {row[0]}: {', '.join(row[1])!r:.80} looks like a row of totals, "
+            f"since its numbers are sums or means of those {side}. "
+            f"Delete it or, if it is data, pass {self._flag}"
+        )
+
+
+def _is_label(cell: str) -> bool:
+    return len(cell) <= _LONGEST_LABEL and bool(_LABEL.search(cell.casefold()))
+
+
+def _is_near(value: float, expected: float, slack: float) -> bool:
+    return abs(value - expected) <= slack + _FLOAT32_ROUNDING * abs(value)
+
+
+def _steps(values: NDArray[Any]) -> NDArray[Any]:
+    """Return what each row of a matrix adds to the moments of its columns."""
+    is_number = np.isfinite(values)
+    values = np.where(is_number, values, 0)
+    with np.errstate(all="ignore"):
+        return np.stack([is_number, values, values * values], axis=1)
+
+
+def check_table(table: Any) -> None:
+    """Refuse a table in memory that ends in a labelled row of totals, as one from a report may."""
+    columns = list(itertools.islice(_plain_columns(table), 2 * WATCHED_COLUMNS))
+    if len(lengths := set(map(len, columns))) != 1:
+        return
+    start = max(lengths.pop() - _FOOTER_ROWS, 0)
+    labels = (_cells(column[start:]) for column in columns[:_LABEL_COLUMNS])
+    if not any(not cell or _is_label(cell) for cells in labels for cell in cells):
+        return
+    footer = zip(*(_cells(column[start:]) for column in columns), strict=True)
+    above = np.array([_figures(column[:start]) for column in columns]).T
+    totals = Totals(range(len(columns)), "", "allow_totals=True")
+    totals.check_footer(above, list(enumerate(map(list, footer), start)))
+
+
+def _plain_columns(table: Any) -> Iterator[Any]:
+    """Yield those that can be sliced by position. A stream, which is read once, has none."""
+    kind = type(table)
+    if hasattr(kind, "iloc") and hasattr(kind, "columns"):  # pandas
+        if table.index.dtype.kind not in "iu":
+            yield table.index
+        yield from (column.array for _, column in table.items())
+    elif hasattr(kind, "num_rows") and hasattr(kind, "columns"):  # pyarrow
+        yield from table.columns
+    elif hasattr(kind, "get_columns"):  # polars
+        yield from table.get_columns()
+    elif isinstance(table, Mapping):
+        for column in table.values():
+            if isinstance(column, list | tuple | range) or getattr(column, "ndim", 0) == 1:
+                yield column.array if hasattr(column, "iloc") else column
+
+
+def _cells(column: Any) -> list[str]:
+    """Return the text of each number or label, and a mark for anything else."""
+    is_arrow = hasattr(column, "to_pylist")
+    if is_arrow and not str(column.type).startswith(_ARROW_PLAIN):
+        return ["?"] * len(column)
+    return list(map(_cell, column.to_pylist() if is_arrow else column))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, tuple) and all(isinstance(level, str) for level in value):
+        return " ".join(value).strip()  # The levels of an index.
+    if value is None or isinstance(value, str | int | float | np.number | Decimal):
+        return "" if value is None or value != value else str(value)
+    return "?"
+
+
+def _figures(column: Any) -> NDArray[Any]:
+    with contextlib.suppress(TypeError, ValueError, OverflowError, NotImplementedError):
+        if len(column) and _cells(column[:1]) != ["?"]:
+            return np.asarray(column).astype(np.float64).reshape(len(column))
+    return np.full(len(column), np.nan)
