@@ -27,9 +27,8 @@ HAZARDS = {
     "ops.VarHandleOp('float32', [2**62] * 2)": "ValueError",
     "EagerTensor([1]).shape[1]": "IndexError",
     "EagerTensor(tfc.Tensor.zeros([1] * 254))[None]": "IndexError",
-    # Control flow, where a dead output comes back empty.
-    "[output.tolist() for output in ops.Switch(1, True)]": "gives [[], 1]",
-    "ops.Neg(ops.Switch(1.0, True).output_false).tolist()": "gives []",
+    # Control flow, where a dead output would come back empty.
+    "ops.Switch(1, True)": "TypeError: Switch leaves an output dead",
     "ops.Merge([3]).output.item()": "gives 3",
     "ops.Exit(ops.NextIteration(ops.Enter(3, 'frame'))).item()": "gives 3",
     "ops.Placeholder('float32')": "InvalidArgumentError",

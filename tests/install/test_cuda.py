@@ -1,6 +1,9 @@
 """``tfc install --gpu``, with a thin library that looks for CUDA as the official one does."""
 
+import re
+import shutil
 import site
+import sys
 import sysconfig
 
 import pytest
@@ -83,3 +86,23 @@ def test_the_packages_of_cuda_that_the_wheel_asks_for_are_listed(command, gpu_wh
     listing = tmp_path / "dest/lib/cuda-requirements.txt"
     assert f"pip install -r {listing}" in result.stderr
     assert listing.read_text() == "nvidia-cudnn-cu12<10.0,>=9.3\nnvidia-cublas-cu12 ==12.3.4.1\n"
+
+
+def warnings_of(folder, first_use="tfc.Session(tfc.Graph())", visible=None):
+    code = f"import tfc; {first_use}; tfc.ops.Abs(1); tfc.Session(tfc.Graph())"
+    env = {"TFC_LIBRARY": folder, "CUDA_VISIBLE_DEVICES": visible}
+    log = run(sys.executable, "-W", "always", "-c", code, env=env).stderr
+    return [line for line in log.splitlines() if "RuntimeWarning:" in line]
+
+
+@pytest.mark.parametrize("first_use", ["tfc.Session(tfc.Graph())", "tfc.ops.Abs(1)"])
+def test_a_gpu_build_that_runs_on_the_cpu_warns_once(install, gpu_wheel, first_use):
+    (warning,) = warnings_of(install("--gpu", "--source", gpu_wheel), first_use)
+    assert re.search("runs on the CPU: .*(driver|CUDA).*tfc doctor", warning)
+
+
+def test_there_is_no_warning_where_the_cpu_was_asked_for(install, gpu_wheel, tmp_path):
+    folder = install("--gpu", "--source", gpu_wheel, "--dest", tmp_path / "dest")
+    assert warnings_of(folder, visible=-1) == []
+    install("--source", shutil.copy(gpu_wheel, tmp_path / "cpu.whl"), "--dest", folder)
+    assert warnings_of(folder) == []

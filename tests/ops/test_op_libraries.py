@@ -41,6 +41,43 @@ def test_loaded_ops_run_in_both_modes(text_ops):
     assert run_python(code, text_ops) == "False\n"
 
 
+def test_libraries_load_beside_threads_that_build_load_run_and_wait(text_ops, models):
+    code = """
+        import itertools, sys, threading
+        from concurrent.futures import ThreadPoolExecutor
+        import tfc
+
+        graph = tfc.Graph()
+        queue = graph.ops.FIFOQueueV2([tfc.int32])
+        (item,) = graph.ops.QueueDequeueV2(queue, [tfc.int32])
+        put, session = graph.ops.QueueEnqueueV2(queue, [7]), tfc.Session(graph)
+        jobs = [
+            lambda _: tfc.Graph().ops.Abs(-1.0),
+            lambda _: tfc.load(sys.argv[2])(x=[1.0]),
+            lambda count: tfc.ops.LeakyRelu(1.0, alpha=float(count)),  # A new kernel each time.
+        ]
+        started, done = threading.Barrier(len(jobs) + 1), threading.Event()
+
+        def repeat(job):
+            job(0)
+            started.wait(60)
+            for count in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
+                job(count)
+
+        with ThreadPoolExecutor(len(jobs) + 1) as pool:
+            waiting = pool.submit(session.run, item)  # It ends only after the loading.
+            repeats = pool.map(repeat, jobs)
+            try:
+                started.wait(60)
+                names = tfc.load_op_library(sys.argv[1])
+            finally:
+                done.set()
+                session.run(put)
+            print("CaseFoldUTF8" in names, len(list(repeats)), waiting.result())
+    """
+    assert run_python(code, text_ops, models("affine")) == "True 3 7\n"
+
+
 def test_a_path_without_a_library_is_not_found(tmp_path):
     with pytest.raises(FileNotFoundError, match="No op library in the folder"):
         tfc.load_op_library(tmp_path)

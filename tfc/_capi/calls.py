@@ -28,8 +28,10 @@ _REMEDIES = {
     r"Op type not registered|No OpKernel was registered|No registered '\w+' OpKernel": (
         MISSING_OP_REMEDY
     ),
-    r"Could not find variable|Error while reading resource variable": (
-        "The variable was never saved or initialised."
+    r"Could not find variable|Error while reading resource variable"
+    r"|use uninitialized (value|parameters|variables)|AssignOp is not initialized": (
+        "The variable was never saved or initialised. A GraphDef with variables is not frozen, and "
+        "lacks their values: freeze it, or load the SavedModel or checkpoint that it came from."
     ),
 }
 _ERROR_CLASSES = {cls.error_code: cls for cls in errors.Error.__subclasses__()}

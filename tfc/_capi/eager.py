@@ -7,6 +7,7 @@ from tfc import _protos
 from tfc._capi import gpus, native, threads
 from tfc._capi._declarations import ffi
 from tfc._capi.calls import Pointer, address_of, api, checked, create
+from tfc._capi.onednn import safe_config
 
 _lock = threading.Lock()
 _contexts: list[Pointer] = []  # With NULL for an attempt that failed.
@@ -22,7 +23,8 @@ def _options() -> Pointer:
     message = _protos.new("ConfigProto", allow_soft_placement=True)
     # TensorFlow would refuse to number the GPUs otherwise than an earlier session did.
     message.gpu_options.CopyFrom(gpus.fix_options(message))
-    config = _protos.serialize(message)
+    gpus.warn_if_on_cpu(message)
+    config = safe_config(_protos.serialize(message))
     checked(api().TFE_ContextOptionsSetConfig, options, config, len(config))
     return options
 

@@ -3,7 +3,15 @@
 TensorFlow makes one allocator for each GPU, and ignores what later sessions ask of it.
 """
 
-from tfc import _protos
+import os
+import warnings
+from pathlib import Path
+
+from tfc import _cache, _protos
+from tfc._capi import loader
+from tfc._capi.graph import RawGraph
+from tfc._capi.library import library_info
+from tfc._capi.session import RawSession
 from tfc._protos import Message
 
 _SETTINGS = {
@@ -14,6 +22,7 @@ _SETTINGS = {
 """What `Config` calls each field of GPUOptions."""
 
 _first: dict[str, bytes] = {}
+_checked: dict[str, Message] = {}
 
 
 def fix_options(config: Message) -> Message:
@@ -43,3 +52,34 @@ def note_session(config: Message, growth: bool | None) -> str | None:
         f"{' and '.join(void)} cannot take effect: the first session or eager op of a process "
         "fixes the GPU settings. Give them to a session or model before anything else runs."
     )
+
+
+def warn_if_on_cpu(config: Message) -> None:
+    """Warn, once, if a library from ``tfc install --gpu`` finds no GPU for this ConfigProto."""
+    if config.device_count.get("GPU") == 0 or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return
+    if _checked.setdefault("config", config) is not config:
+        return
+    folder = Path(library_info().path).parent
+    if not (os.path.lexists(folder.parent / _cache.CUDA) and (folder / _cache.RECEIPT).exists()):
+        return
+    session = RawSession.of_graph(RawGraph(), _protos.serialize(config))
+    if all(kind != "GPU" for _, kind, _ in session.devices()):
+        warnings.warn(
+            f"the library in {folder} was installed for a GPU, but runs on the CPU: "
+            f"{_why_no_gpu(folder)}. `tfc doctor` tells more, and CUDA_VISIBLE_DEVICES=-1 asks "
+            "for the CPU.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def _why_no_gpu(folder: Path) -> str:
+    try:
+        loader.load(Path("libcuda.so.1"))
+    except OSError as error:
+        return f"NVIDIA's driver does not load ({error})"
+    requirements = folder / _cache.CUDA_REQUIREMENTS
+    if requirements.exists() and not (folder.parent / _cache.CUDA).is_dir():
+        return f"CUDA is not installed, as `pip install -r {requirements}` would do"
+    return "the driver finds no GPU, or one of the libraries of CUDA and cuDNN does not load"

@@ -18,6 +18,7 @@ from tfc._capi.calls import (
     release_at,
     text_of,
 )
+from tfc._capi.onednn import safe_attributes
 
 RawOperation: TypeAlias = Pointer
 """Valid while its RawGraph lives."""
@@ -115,7 +116,7 @@ class RawGraph:
         control_inputs: Sequence[RawOperation],
         device: str,
     ) -> RawOperation:
-        lib = api()
+        lib, attributes = api(), safe_attributes(op, attributes)
         calls: list[tuple[object, ...]] = [(lib.TF_SetDevice, c_string(device))]
         for source in inputs:
             if isinstance(source, list):

@@ -11,6 +11,7 @@ from typing import Any
 
 from tfc._capi import loader
 from tfc._capi._declarations import ffi
+from tfc._capi.validator import stop_validating_kernels
 
 VARIABLE = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
 _FOLDER = "tensorflow-plugins"
@@ -37,6 +38,7 @@ def load_plugins(functions: Any) -> None:
         # TensorFlow aborts if a device is registered twice.
         if loader.loaded(file):
             continue
+        stop_validating_kernels()
         try:
             if has_ops:
                 functions.TF_DeleteLibraryHandle(_open(functions, functions.TF_LoadLibrary, file))

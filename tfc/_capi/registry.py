@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfc._capi.calls import api, bytes_of, c_string, checked, create, fetch_proto
 from tfc._capi.graph import RawGraph
+from tfc._capi.validator import stop_validating_kernels
 from tfc.errors import NotFoundError
 
 
@@ -38,5 +39,6 @@ def kernel_list(name: str) -> bytes:
 def load_op_library(path: Path) -> bytes:
     """Register the ops and kernels in a file for good, and return an OpList of the ops."""
     lib = api()
+    stop_validating_kernels()
     handle = checked(lib.TF_LoadLibrary, os.fsencode(path), release=lib.TF_DeleteLibraryHandle)
     return bytes_of(lib.TF_GetOpList(handle))

@@ -19,6 +19,7 @@ from tfc._capi.calls import (
     text_of,
 )
 from tfc._capi.graph import RawGraph, RawOperation, RawOutput
+from tfc._capi.onednn import safe_config
 
 _DELETE_SESSION = release_at(native.DELETE_SESSION)
 
@@ -40,7 +41,7 @@ class RawSession:
 
     @classmethod
     def of_graph(cls, graph: RawGraph, config: bytes) -> Self:
-        options = _options(config)
+        options = _options(safe_config(config))
         pointer = checked(api().TF_NewSession, graph.pointer, options, release=_DELETE_SESSION)
         return cls(pointer, graph)
 

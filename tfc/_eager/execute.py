@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from tfc._capi import eager, native, registry
 from tfc._capi.native import HandleBase
+from tfc._capi.onednn import safe_attributes
 from tfc._dtypes import DType, resource
 from tfc._eager.guards import guard_of
 from tfc._eager.lending import as_handle, run_on_inputs
@@ -90,6 +91,8 @@ def _has_eager_attribute(op: OpDefinition, names: list[str], values: Sequence[An
 def _checked(op: OpDefinition, args: tuple[Any, ...], keywords: dict[str, Any]) -> OpCall:
     if any(port.is_ref for port in (*op.inputs, *op.outputs)):
         raise TypeError(f"{op.name} uses a TF1 reference, which only a graph has; use graph.ops")
+    if op.name == "Switch":  # It would give an empty tensor for the branch not taken.
+        raise TypeError("Switch leaves an output dead, which only a graph can; use graph.ops or If")
     call = OpCall(op, HandleBase, args, keywords)
     call.name_variable(_ANONYMOUS)
     return call
@@ -126,7 +129,7 @@ def _executor(call: OpCall, device: str) -> _Plan:
 
 
 def _unguarded(call: OpCall, device: str) -> _Plan:
-    linked = call.link(_functions, eager.add_function_def)
+    linked = safe_attributes(call.op.name, call.link(_functions, eager.add_function_def))
     op, counts = call.op, call.output_counts
     attrs = tuple(chain(*((name.encode(), value) for name, value in linked.items())))
     execute = functools.partial(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from tfc._analysis.dependencies import unfed_placeholders, upstream
 from tfc._capi import graph as capi
+from tfc._capi.onednn import safe_graph_def
 from tfc._formats import StrPath
 from tfc._graph.base import GraphBase, checked_name
 from tfc._graph.importing import (
@@ -62,7 +63,7 @@ class Graph(GraphBase):
         """
         if not isinstance(input_map, Mapping | None):
             raise TypeError(f"input_map is a mapping, not {type(input_map).__name__}")
-        binary = binary_graph_def(data)
+        binary = safe_graph_def(binary_graph_def(data))
         replacements = {
             split_name(name): raw_output(self.output(to)) for name, to in (input_map or {}).items()
         }

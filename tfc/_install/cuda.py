@@ -44,3 +44,9 @@ def link_cuda(folder: Path) -> None:
         draft.replace(link)
     if (requirements := folder / LIBRARIES / CUDA_REQUIREMENTS).exists():
         say(f"Unless the system has CUDA and cuDNN, add them with: pip install -r {requirements}")
+
+
+def unlink_cuda(folder: Path) -> None:
+    """Remove the link of an earlier GPU build, since it marks the library as one."""
+    if (link := folder / CUDA).is_symlink():
+        link.unlink()

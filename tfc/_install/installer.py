@@ -6,7 +6,7 @@ from tfc._cache import LIBRARIES, TEXT_OPS, current_install, installs_folder
 from tfc._install.archives import Archive, fetch_verified
 from tfc._install.check import check_library, check_ops
 from tfc._install.console import say
-from tfc._install.cuda import link_cuda, write_requirements
+from tfc._install.cuda import link_cuda, unlink_cuda, write_requirements
 from tfc._install.placement import move_into_place, require_replaceable, select, staging_area
 from tfc._install.receipt import fingerprint, intact_receipt, write_receipt
 from tfc._install.sources import (
@@ -83,6 +83,8 @@ def _ensure_library(folder: Path, archive: Archive, request: Request, text: bool
         if text:  # Now, so that a failure leaves the earlier library with its own ops.
             _stage_text(staging, staged).rename(staged / TEXT_OPS)
         move_into_place(staged, target)
+        if not request.gpu:
+            unlink_cuda(folder)
     say(f"Installed libtensorflow {version} in {folder}")
 
 

@@ -6,10 +6,8 @@ from pathlib import Path
 
 from tfc import _formats, _protos, errors
 from tfc._analysis.ends import table_initializers
-from tfc._analysis.residuals import has_fusable_sum
 from tfc._analysis.walk import functions_of, node_of, nodes_of, upstream_among
 from tfc._capi import registry
-from tfc._capi.onednn import onednn_is_on
 from tfc._description import Description, Stored
 from tfc._graph import Graph
 from tfc._model.restoring import restore_variables
@@ -17,7 +15,7 @@ from tfc._objects.repairs import repair
 from tfc._optimize import MARK
 from tfc._protos import Message
 from tfc._session import Config
-from tfc._session.core import SessionCore, turn_fusion_off
+from tfc._session.core import SessionCore
 from tfc._session.pools import warn_caller
 
 _MANY_ENTRY_POINTS = 16
@@ -38,7 +36,7 @@ def open_session(stored: Stored, config: Config) -> SessionCore:
 
         obstacles = work_around_missing_ops(description, graph_def, unknown)
     graph = Graph.from_graph_def(_protos.serialize(graph_def))
-    core = SessionCore(graph, config, _settings(stored, config))
+    core = SessionCore(graph, config, _settings(description, config))
     try:
         core.obstacles, core.assets = obstacles, description.assets
         if unplaceable := core.settle_placement(graph_def.node, functions):
@@ -46,6 +44,8 @@ def open_session(stored: Stored, config: Config) -> SessionCore:
 
             refuse_removed_kernels(description, graph_def, unplaceable)
         restore_variables(core, description, graph_def)
+        if description.checkpoint:
+            core.unset_variables.clear()
         _initialize(core, description, graph_def)
         if description.format == "frozen_graph" and (fillers := table_initializers(graph_def)):
             _fill_tables(core, fillers)
@@ -55,16 +55,13 @@ def open_session(stored: Stored, config: Config) -> SessionCore:
     return core
 
 
-def _settings(stored: Stored, config: Config) -> Message:
-    description, graph_def = stored
+def _settings(description: Description, config: Config) -> Message:
     # A ConfigProto cannot tell "off" from "not set", so only the keyword turns this off.
     settings = _protos.new("ConfigProto", allow_soft_placement=config.soft_placement is not False)
     if description.object_graph and _entry_points(description) > _MANY_ENTRY_POINTS:
         # It would go through them all at the first call of each. Without it, the function of
         # each is still optimised, when that is first called.
         settings.graph_options.rewrite_options.disable_meta_optimizer = True
-    if onednn_is_on() and has_fusable_sum(graph_def):
-        turn_fusion_off(settings)
     return settings
 
 

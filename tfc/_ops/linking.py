@@ -7,6 +7,7 @@ taken, the newcomers all get a suffix. It is a hash of them, so that they get th
 from collections.abc import Callable, Iterable, Mapping
 
 from tfc import _protos
+from tfc._capi.onednn import safe_function_def
 from tfc._ops.function import Function, definitions_of, library_of
 from tfc._protos import Message
 
@@ -16,7 +17,7 @@ def link(function: Function, known: dict[str, bytes], add: Callable[[bytes], Non
 
     `known` is the `library_of` what has been added so far, and is kept up to date.
     """
-    library = library_of(definitions_of(function))
+    library = library_of(map(safe_function_def, definitions_of(function)))
     names: Mapping[str, str] = {}
     # Unlike a test and then a write, setdefault lets only one thread have a name.
     if any(known.setdefault(name, data) != data for name, data in library.items()):

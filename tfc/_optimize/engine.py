@@ -5,13 +5,14 @@ import enum
 from collections.abc import Mapping, Sequence
 
 from tfc import _protos
+from tfc._capi.onednn import turn_fusion_off
 from tfc._graph import Output
 from tfc._optimize.ir import Body, UnsupportedError
 from tfc._optimize.ir.writing import Written, write_graph
 from tfc._optimize.row_by_row import RowByRow
 from tfc._route.core import Run
 from tfc._session import Config
-from tfc._session.core import SessionCore, turn_fusion_off
+from tfc._session.core import SessionCore
 from tfc._session.step import Feed
 from tfc._tensor import Tensor
 

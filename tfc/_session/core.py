@@ -6,6 +6,7 @@ from typing import Any
 
 from tfc import _protos, errors
 from tfc._analysis.dependencies import function_defs, node_defs, upstream
+from tfc._analysis.ends import VARIABLE_OPS
 from tfc._analysis.kernels import INLINED_BEFORE_PLACEMENT, unplaceable_ops
 from tfc._capi.graph import name_of
 from tfc._capi.session import RawSession, RunExtras
@@ -23,11 +24,7 @@ from tfc._suggest import quoted
 from tfc._tensor import Tensor
 
 MOST_REMEMBERED = 256
-
-
-def turn_fusion_off(settings: Message) -> None:
-    """Change a ConfigProto so that TensorFlow joins no ops into one kernel."""
-    settings.graph_options.rewrite_options.remapping = 2  # RewriterConfig.OFF
+_REFERENCE_VARIABLES = {*VARIABLE_OPS} - {"VarHandleOp"}
 
 
 class SessionCore:
@@ -40,6 +37,8 @@ class SessionCore:
         """By the name of a node, why no run that needs it can work."""
         self.assets: Mapping[str, Path] = {}
         """The file that each of a model's tensors was fed as it was set up."""
+        self.unset_variables: set[str] = set()
+        """The reference variables that may have no value, which an error must then name."""
         self._settings = _protos.parse("ConfigProto", config.to_proto())
         if overrides is not None:
             self._settings.MergeFrom(overrides)
@@ -71,6 +70,7 @@ class SessionCore:
                 if unplaceable := unplaceable_ops(nodes, functions, device_types):
                     self._settings.graph_options.place_pruned_graph = True
                     self.raw = self._open()
+                self.unset_variables = {n.name for n in nodes if n.op in _REFERENCE_VARIABLES}
                 self._unplaceable = unplaceable
             return self._unplaceable
 
@@ -84,17 +84,26 @@ class SessionCore:
         self.check_runnable(given, ends)
 
     def check_runnable(self, given: Sequence[Output], ends: Sequence[Output | Operation]) -> None:
-        if self.obstacles:
-            needed = map(name_of, upstream(raw_ends(ends), raw_ends(given)).operations)
-            if blocked := self.obstacles.keys() & needed:
-                error = self.obstacles[min(blocked)]
-                raise type(error)(*error.args)  # A new one, which keeps no earlier traceback.
+        if blocked := self._needed_among(self.obstacles, given, ends):
+            error = self.obstacles[blocked[0]]
+            raise type(error)(*error.args)  # A new one, which keeps no earlier traceback.
+
+    @staticmethod
+    def _needed_among(
+        names: Collection[str], given: Sequence[Output], ends: Sequence[Output | Operation]
+    ) -> list[str]:
+        if not names:
+            return []
+        needed = map(name_of, upstream(raw_ends(ends), raw_ends(given)).operations)
+        return sorted(name for name in needed if name in names)
 
     def resolve(
         self, feeds: Sequence[Feed], fetches: Sequence[Output], targets: Sequence[Operation]
     ) -> ResolvedRun:
-        self._prepare([feed.output for feed in feeds], [*fetches, *targets])
-        return ResolvedRun(self.raw, feeds, fetches, targets, self.ledger)
+        given, ends = [feed.output for feed in feeds], (*fetches, *targets)
+        self._prepare(given, ends)
+        unset = map(self.graph.output, self._needed_among(self.unset_variables, given, ends))
+        return ResolvedRun(self.raw, feeds, fetches, targets, self.ledger, unset=list(unset))
 
     def hand_over(self, values: Mapping[str, Tensor], targets: Sequence[str]) -> None:
         """Run `targets`, which keep the memory of `values` with no copy. Never write to those."""

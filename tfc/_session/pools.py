@@ -33,6 +33,7 @@ def prepare_pools(config: Config) -> None:
         # If it were the one to start the shared pool, later sessions would get a single thread.
         message.inter_op_parallelism_threads = 0
         RawSession.of_graph(RawGraph(), _protos.serialize(message)).close()
+    gpus.warn_if_on_cpu(message)
 
 
 def warn_caller(text: str) -> None:

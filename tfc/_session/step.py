@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
-from tfc import _dtypes
+from tfc import _dtypes, errors
 from tfc._capi.session import RawSession, RunExtras
 from tfc._dtypes import Kind, kind_of
 from tfc._graph import Operation, Output
@@ -29,6 +29,7 @@ class ResolvedRun:
     """Covers what TensorFlow cannot do with one tensor.
 
     It refuses one that is fed twice, or fed and fetched. A partial run hangs on one fetched twice.
+    Its errors do not always name a reference variable that has no value, as any of `unset` may.
     """
 
     def __init__(
@@ -39,8 +40,10 @@ class ResolvedRun:
         targets: Sequence[Operation],
         ledger: Ledger,
         *,
+        unset: Sequence[Output] = (),
         gives_feeds_away: bool = False,
     ) -> None:
+        self._session, self._unset = session, unset
         self.feeds, self.fetches = feeds, fetches
         self._places: dict[Output, int] = {}
         for place, feed in enumerate(feeds):
@@ -74,11 +77,27 @@ class ResolvedRun:
         self, extras: RunExtras | None
     ) -> Callable[[tuple[object, ...]], list[Tensor]]:
         """Return the quickest way to do `run`, which is usually one call of compiled code."""
-        if self._is_plain and extras is None:
+        if self._is_plain and extras is None and not self._unset:
             return self._raw.run
         return lambda values: self.run(values, extras)
 
     def run(self, values: tuple[object, ...], extras: RunExtras | None) -> list[Tensor]:
+        try:
+            return self._run(values, extras)
+        except (errors.FailedPreconditionError, errors.InternalError) as error:
+            if empty := next(filter(self._has_no_value, self._unset), None):
+                name = empty.operation.name
+                raise type(error)(f"the variable {name!r} has no value: {error}") from None
+            raise
+
+    def _has_no_value(self, variable: Output) -> bool:
+        try:
+            self._session.step([], (), [raw_output(variable)], []).run(())
+        except errors.Error as error:
+            return isinstance(error, errors.FailedPreconditionError)
+        return False
+
+    def _run(self, values: tuple[object, ...], extras: RunExtras | None) -> list[Tensor]:
         if self._is_plain:
             return extras.run(self._raw, values) if extras else self._raw.run(values)
         tensors = self.encode(values)

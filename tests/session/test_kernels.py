@@ -1,0 +1,47 @@
+"""What oneDNN's kernels would get wrong, under each setting."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support import ROOT, run, run_python
+
+
+@pytest.fixture(scope="module", params=[0, 1], ids=["oneDNN off", "oneDNN on"])
+def minima(request):
+    """By case and by way of running it, the least elements that six threads got."""
+    env = {"TF_ENABLE_ONEDNN_OPTS": request.param}
+    child = run(sys.executable, "-m", "tests.session.kernel_cases", env=env, cwd=ROOT)
+    return json.loads(child.stdout)
+
+
+def check_every_way(found, expected):
+    assert found
+    assert found == {way: [expected] for way in found}
+
+
+def test_a_residual_keeps_the_slope_of_its_leaky_relu_on_many_threads(minima):
+    check_every_way(minima["residual"], "-3.500")
+
+
+def test_a_nan_comes_through_a_convolution_and_its_relu(minima):
+    check_every_way(minima["rectified"], "nan")
+
+
+def test_a_depthwise_convolution_may_have_a_bias_and_explicit_padding(minima):
+    check_every_way(minima["padded_depthwise"], "5.000")
+
+
+def test_an_empty_convolution_has_the_right_shape_on_any_processor():
+    code = """
+        import os, numpy as np, tfc
+        os.putenv("TF_ENABLE_ONEDNN_OPTS", "1")  # Stands in for a recent processor's default.
+        graph = tfc.Graph()
+        x, weights = graph.ops.Placeholder(tfc.float32), np.ones((3, 3, 2, 8), "float32")
+        y = graph.ops.Conv2D(x, weights, [1, 1, 1, 1], "VALID")
+        empty = np.ones((0, 8, 8, 2), "float32")
+        print(tfc.Session(graph).run(y, {x: empty}).shape)
+        print(tfc.ops.Conv2D(empty, weights, [1, 1, 1, 1], "VALID").shape)
+    """
+    assert run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": None}) == "(0, 6, 6, 8)\n" * 2
