@@ -34,7 +34,15 @@ def padded_depthwise(ops, x):
     return ops.BiasAdd(product, np.ones(8, "float32"))
 
 
+def normalized(ops, x):
+    mean = ops.Mean(x, [3], keep_dims=True)
+    variance = ops.Mean(ops.SquaredDifference(x, mean), [3], keep_dims=True)
+    scale = ops.Rsqrt(variance + 1e-12) * np.full(8, 2, "float32")
+    return x * scale + (np.ones(8, "float32") - mean * scale)
+
+
 CASES = {
+    "normalized": (normalized, IMAGE * np.arange(8, dtype="float32") / 100),
     "residual": (residual, IMAGE),
     "rectified": (rectified, IMAGE * np.nan),
     "padded_depthwise": (padded_depthwise, IMAGE),
@@ -50,7 +58,7 @@ def graph_of(build):
 def calling(build):
     """Return what builds a call of `build` as a function."""
     graph, x, y = graph_of(build)
-    function = graph.to_function(build.__name__, [x], [y])
+    function = graph.to_function("inner", [x], [y])
     return lambda ops, x: ops.StatefulPartitionedCall([x], [tfc.float32], function)[0]
 
 

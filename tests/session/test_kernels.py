@@ -33,6 +33,10 @@ def test_a_depthwise_convolution_may_have_a_bias_and_explicit_padding(minima):
     check_every_way(minima["padded_depthwise"], "5.000")
 
 
+def test_a_layer_norm_keeps_its_epsilon(minima):
+    check_every_way(minima["normalized"], f"{1 - 2 * 3.5 / 5.25**0.5:.3f}")
+
+
 def test_an_empty_convolution_has_the_right_shape_on_any_processor():
     code = """
         import os, numpy as np, tfc

@@ -85,7 +85,7 @@ class ResolvedRun:
         try:
             return self._run(values, extras)
         except (errors.FailedPreconditionError, errors.InternalError) as error:
-            if empty := next(filter(self._has_no_value, self._unset), None):
+            for empty in filter(self._has_no_value, self._unset):
                 name = empty.operation.name
                 raise type(error)(f"the variable {name!r} has no value: {error}") from None
             raise
