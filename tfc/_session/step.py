@@ -43,7 +43,7 @@ class ResolvedRun:
         unset: Sequence[Output] = (),
         gives_feeds_away: bool = False,
     ) -> None:
-        self._session, self._unset = session, unset
+        self._session, self._ledger, self._unset = session, ledger, unset
         self.feeds, self.fetches = feeds, fetches
         self._places: dict[Output, int] = {}
         for place, feed in enumerate(feeds):
@@ -92,7 +92,7 @@ class ResolvedRun:
 
     def _has_no_value(self, variable: Output) -> bool:
         try:
-            self._session.step([], (), [raw_output(variable)], []).run(())
+            ResolvedRun(self._session, [], [variable], [], self._ledger).run((), None)
         except errors.Error as error:
             return isinstance(error, errors.FailedPreconditionError)
         return False
