@@ -56,6 +56,14 @@ def test_a_graph_that_was_written_only_once_serves_every_step(copy_of):
     assert step_of(pickle.loads(pickle.dumps(tfc.load(folder)))) == 1000
 
 
+def test_the_graph_of_another_run_is_not_borrowed(copy_of):
+    folder = copy_of("training_run")
+    (folder / "model.ckpt-1000.meta").unlink()
+    (folder / "model.ckpt-900.meta").rename(folder / "other.ckpt-900.meta")
+    with pytest.raises(ValueError, match="holds weights but no model"):
+        tfc.load(folder / "model.ckpt-1000")
+
+
 def test_a_text_meta_file(copy_of, oracle):
     def as_text(file):
         file.write_text(str(tf.compat.v1.MetaGraphDef.FromString(file.read_bytes())))

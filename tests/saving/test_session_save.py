@@ -183,3 +183,15 @@ def test_an_asset_that_only_filled_a_table_is_left_out(models, tmp_path):
     model.session.save(tmp_path, {"serving_default": (signature.inputs, signature.outputs)})
     assert not (tmp_path / "assets").exists()
     assert tfc.load(tmp_path)(["cherry"])["ids"].tolist() == [2]
+
+
+def test_a_filled_queue_that_a_signature_needs_is_not_saved_empty(tmp_path):
+    graph = tfc.Graph()
+    queue = graph.ops.FIFOQueueV2([tfc.float32], name="queue")
+    (item,) = graph.ops.QueueDequeueV2(queue, [tfc.float32])
+    doubled, session = item * 2.0, tfc.Session(graph)
+    session.run(graph.ops.QueueEnqueueV2(queue, [1.0]))
+    with pytest.raises(tfc.errors.FailedPreconditionError, match="state of 'queue'"):
+        session.save(tmp_path / "saved", {"next": ({}, {"y": doubled})})
+    session.save(tmp_path / "saved", {"next": ({"x": item}, {"y": doubled})})
+    assert tfc.load(tmp_path / "saved")(x=2)["y"].item() == 4

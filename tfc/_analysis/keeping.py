@@ -7,7 +7,7 @@ from tfc._analysis.effects import changes_state
 _LEAVES_NOTHING = re.compile(
     r"""
       Print(V2)? | Timestamp | Abort | WriteFile | Save(V2|Slices)? | Restore(V2|Slice)?
-    | MergeV2Checkpoints | LookupTable(Export|Find|Size)(V2)? | Mutable\w*HashTable\w*
+    | MergeV2Checkpoints | LookupTableExport(V2)? | Mutable\w*HashTable\w*
     | IsVariableInitialized | Stack(Push|Pop|Close)?(V2)?
     | Random(Uniform(Int)?|StandardNormal|Gamma|Poisson(V2)?|Shuffle|Crop) | Multinomial
     | (Parameterized)?TruncatedNormal | SampleDistortedBoundingBox(V2)? | \w+CandidateSampler

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 from numpy.typing import NDArray
 
 from tfc._dtypes import DType, DTypeLike
+from tfc._tensor import Tensor
 
 _Tensor = TypeVar("_Tensor", bound=TensorBase)
 _Handle = TypeVar("_Handle", bound=HandleBase)
@@ -105,7 +106,7 @@ class CallableBase:
     """By the keywords of a call: what runs their values, and a name for each of its results."""
 
     def _call(self, args: tuple[object, ...], inputs: dict[str, object]) -> dict[str, Any]: ...
-    def __call__(self, /, *args: object, **inputs: object) -> dict[str, Any]: ...
+    def __call__(self, /, *args: object, **inputs: object) -> dict[str, Tensor]: ...
 
 class SessionGate:
     def __new__(cls, session: int, owner: object, on_idle: Callable[[], None], /) -> Self:

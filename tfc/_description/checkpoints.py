@@ -1,6 +1,7 @@
 """A TF1 checkpoint as a model: the MetaGraphDef in its ``.meta`` file, and its variables."""
 
 import os
+import re
 from pathlib import Path, PureWindowsPath
 
 from tfc import _formats
@@ -19,8 +20,15 @@ def find_meta_file(path: Path) -> tuple[Path, Path] | None:
     if (own := paths.with_suffix(prefix, ".meta")).is_file():
         return prefix, own
     # Training often writes the graph once, and then only the variables.
-    others = list(prefix.parent.glob("*.meta"))
+    others = [
+        file for file in prefix.parent.glob("*.meta") if _run_of(file.stem) == _run_of(prefix.name)
+    ]
     return (prefix, others[0]) if len(others) == 1 else None
+
+
+def _run_of(name: str) -> str:
+    """Return the name of a checkpoint less its step, which all those of one run share."""
+    return re.sub(r"-\d+$", "", name)
 
 
 def read_meta_file(file: Path) -> Message:

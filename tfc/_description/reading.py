@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from tfc import _formats, _protos
-from tfc._analysis.walk import functions_of, node_of
+from tfc._analysis.walk import node_of
 from tfc._description.checkpoints import find_meta_file, read_meta_file
 from tfc._description.description import CHECKPOINT, DEFAULT_SIGNATURE, Description
 from tfc._description.finding import find_model_file
@@ -97,7 +97,7 @@ def _of_meta_graph(file: Path, stamp: Stamp, message: Message, has_others: bool)
         for name in sorted(meta_graph.signature_def)
         if not name.startswith(NOT_SIGNATURES)
     ]
-    grouped = find_groups(specs, meta_graph.object_graph_def, functions_of(graph_def))
+    grouped = find_groups(specs, meta_graph.object_graph_def, graph_def)
     signatures = {spec.name: spec for spec in grouped}
     files = file.parent / CHECKPOINT, file, stamp, (), has_others
     description = Description("saved_model", file.parent, meta_graph, signatures, *files)

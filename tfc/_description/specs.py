@@ -90,7 +90,7 @@ class Group(NamedTuple):
     whole: TensorSpec | None = None
     """The sparse or ragged value that they make, or None if the export does not say."""
     data: frozenset[str] = frozenset()
-    """The members that the function uses in a way that row splits never are."""
+    """The members that the graph computes with, and never as it would with row splits."""
 
 
 class SignatureSpec(NamedTuple):

@@ -9,29 +9,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
 
-from tfc._analysis.walk import callees
+from tfc._analysis.walk import callees, functions_of
 from tfc._description.groups import groups_by_name, ragged_of, sparse_of
 from tfc._description.specs import Group, SignatureSpec
+from tfc._description.splits import Readers
 from tfc._dtypes import int32, int64
 from tfc._protos import Message
 
 _WRAPPER = "__inference_signature_wrapper"
 _ARGUMENT_NAME = "_user_specified_name"
-_INDEX_TYPES = (int32.as_datatype_enum, int64.as_datatype_enum)
-_USES_OF_DATA = {
-    "Cast": (0, "DstT"),
-    "GatherV2": (1, "Tparams"),
-    "ResourceGather": (1, "dtype"),
-    "OneHot": (0, "T"),
-}
-"""By op: the place of the input, and the attribute with the dtype of the result."""
 
 
 def find_groups(
-    specs: Iterable[SignatureSpec], objects: Message, functions: Mapping[str, Message]
+    specs: Iterable[SignatureSpec], objects: Message, graph_def: Message
 ) -> Iterator[SignatureSpec]:
     """Yield each signature with its groups. `objects` is empty for a TF1 export."""
-    wrappers = _wrappers(objects)
+    wrappers, functions = _wrappers(objects), functions_of(graph_def)
+    readers = Readers(graph_def.node, functions)
     for spec in specs:
         call = _inner_call(wrappers.get(spec.name), functions)
         if call and sorted(call[1]) == sorted(spec.inputs):
@@ -44,7 +38,16 @@ def find_groups(
             spec = recorded or _by_argument(spec, keys, function)
         else:
             spec = spec._replace(groups=groups_by_name(spec.inputs))
-        yield spec
+        yield spec._replace(groups=tuple(_with_data(g, spec, readers) for g in spec.groups))
+
+
+def _with_data(group: Group, spec: SignatureSpec, readers: Readers) -> Group:
+    """Mark the members of a guessed group that cannot be row splits."""
+    later = () if group.whole else ((name, spec.inputs[name]) for name in group.members[1:])
+    integers = ((name, item) for name, item in later if item.dtype in (int32, int64))
+    return group._replace(
+        data=frozenset(name for name, item in integers if readers.is_data(item.tensor_names[0]))
+    )
 
 
 def _wrappers(objects: Message) -> dict[str, Message]:
@@ -109,18 +112,4 @@ def _by_argument(spec: SignatureSpec, keys: Sequence[str], function: Message) ->
         return spec._replace(groups=groups_by_name(spec.inputs))
     runs = groupby(range(len(keys)), lambda index: attrs[index].attr[_ARGUMENT_NAME].s)
     members = [tuple(keys[index] for index in run) for _, run in runs]
-    if not (shared := [names for names in members if len(names) > 1]):
-        return spec
-    key_of = dict(
-        zip((argument.name for argument in function.signature.input_arg), keys, strict=False)
-    )
-    data = frozenset(key_of[name] for name in _read_as_data(function) if name in key_of)
-    return spec._replace(groups=tuple(Group(names, data=data) for names in shared))
-
-
-def _read_as_data(function: Message) -> Iterator[str]:
-    """Yield what is made a float, or picks from floats. The last row split is past their end."""
-    for node in function.node_def:
-        place, attr = _USES_OF_DATA.get(node.op, (0, ""))
-        if attr in node.attr and node.attr[attr].type not in _INDEX_TYPES:
-            yield from node.input[place : place + 1]
+    return spec._replace(groups=tuple(Group(names) for names in members if len(names) > 1))

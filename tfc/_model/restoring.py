@@ -34,8 +34,7 @@ def restore_variables(core: SessionCore, description: Description, graph_def: Me
     restored = restored_by(graph_def, saver.restore_op_name) if saver else _by_name(unsaved)
     if not has_values(checkpoint):
         if variables or any(restored):  # A table would just be empty.
-            reason = "The model has variables, but their values are missing; copy its whole folder"
-            raise FileNotFoundError(errno.ENOENT, reason, f"{checkpoint}.index")
+            raise missing_values_error(description)
         return
     with readable_prefix(checkpoint) as prefix, _naming_the_files(checkpoint):
         if variables:
@@ -44,6 +43,11 @@ def restore_variables(core: SessionCore, description: Description, graph_def: Me
             core.run([], {saver.filename_tensor_name: prefix}, saver.restore_op_name)
         else:
             core.run([_restorer(core.graph, prefix, variable) for variable in unsaved])
+
+
+def missing_values_error(description: Description) -> FileNotFoundError:
+    reason = "The model has variables, but their values are missing; copy its whole folder"
+    return FileNotFoundError(errno.ENOENT, reason, f"{description.checkpoint}.index")
 
 
 def _by_name(variables: Iterable[Message]) -> Iterator[Restored]:

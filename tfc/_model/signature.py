@@ -20,6 +20,7 @@ from tfc._suggest import choices
 if TYPE_CHECKING:
     from tfc._callers.batcher import Limits
     from tfc._optimize.report import Report
+    from tfc._tensor import Tensor
 
 
 class Recipe(NamedTuple):
@@ -88,7 +89,7 @@ class Signature(CallableBase):
             route.name_positional(args, inputs)
         return route.run(inputs)
 
-    async def call_async(self, /, *args: object, **inputs: object) -> Results:
+    async def call_async(self, /, *args: object, **inputs: object) -> dict[str, "Tensor"]:
         """Do what a call does, while the event loop goes on. Leave the inputs alone until it ends.
 
         If the task is cancelled before its run starts, there is no run. One that has started goes
@@ -151,7 +152,7 @@ class Signature(CallableBase):
         *,
         columns: Mapping[str, str | Iterable[str] | None] | None = None,
         allow_totals: bool = False,
-    ) -> Iterator[Results]:
+    ) -> Iterator[dict[str, "Tensor"]]:
         """Run on any table that `score` takes, a batch at a time.
 
         Columns feed inputs as in `score`. A batch is smaller where its rows cannot share a run.

@@ -19,6 +19,7 @@ from tfc._fingerprint import Fingerprint, Stamp
 from tfc._formats import StrPath
 from tfc._locks import ProcessLock
 from tfc._model.loading import open_session
+from tfc._model.restoring import missing_values_error
 from tfc._optimize import RECORD_FILE
 from tfc._route import Route
 from tfc._session import Config, Session
@@ -232,6 +233,8 @@ def _open(identity: Identity) -> Loaded:
     files = stored.description.files
     stamp = files.stamp()
     if identity.fingerprint and (parts := identity.fingerprint.difference(files.fingerprint())):
+        if parts == ["weights"] and not files.weights:
+            raise missing_values_error(stored.description)
         raise errors.FailedPreconditionError(
             f"{identity.path} is not the model that was first loaded from there: it differs in its "
             f"{' and '.join(parts)}. Put that model back, or use tfc.load for the new one."

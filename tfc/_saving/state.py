@@ -30,6 +30,12 @@ def nodes_to_save(
     mutable = [name for name, table in tables.items() if table.is_mutable]
     static = [name for name, table in tables.items() if not table.is_mutable and name in needed]
     static = [] if has_init_op else static
+    changed = set(map(name_of, core.ledger.changed_beyond_saving()))
+    if lost := (changed & needed).difference(tables, (node.name for node in variables)):
+        raise errors.FailedPreconditionError(
+            f"cannot save the state of {quoted(sorted(lost))}, which a signature needs: a "
+            "checkpoint holds only variables and tables. Make what it gives an input instead."
+        )
     unset = _without_values(core, variables)
     if lacking := unset & needed:
         raise errors.FailedPreconditionError(

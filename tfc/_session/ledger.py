@@ -105,6 +105,13 @@ class Ledger:
 
         self._runs = {run for run in self._runs if not is_saved(run)}
 
+    def changed_beyond_saving(self) -> set[RawOperation]:
+        """Return the handles in runs that changed what no checkpoint holds, such as a queue."""
+        with self.lock():
+            runs = self._runs | self._partial_runs
+        unsaveable = (run for run in runs if not all(map(writes_saveable, self._changes_by(run))))
+        return {holder for run in unsaveable for holder in _holders_of_state(run)}
+
     def _live_steps(self) -> list[tuple[RawStep, RunKind]]:
         return [(step, run) for ref, run in self._steps.copy().items() if (step := ref())]
 
@@ -113,8 +120,10 @@ class Ledger:
 
     def _ops_of(self, run: RunKind) -> set[str]:
         if run not in self._ops:
-            nodes = node_defs(upstream(run.ends, run.fed).operations)
-            self._ops[run] = {node.op for node in with_bodies(nodes, function_defs(self._graph))}
+            functions = function_defs(self._graph)  # Which is slow, so it serves all that wait.
+            for each in {run} | self._runs.copy().difference(self._ops):
+                nodes = node_defs(upstream(each.ends, each.fed).operations)
+                self._ops[each] = {node.op for node in with_bodies(nodes, functions)}
         return self._ops[run]
 
 

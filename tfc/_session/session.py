@@ -67,7 +67,8 @@ class Session:
 
         A fetch is a name, an Output or an Operation, or a list, tuple or dict of those. An
         operation gives None, as `targets` are run only for their effects. A feed is anything that
-        `Tensor` takes, encoded to the dtype that the graph wants; a Tensor is shared, not copied.
+        `Tensor` takes, encoded to the dtype that the graph wants. A Tensor is copied only if the
+        run may keep it or write to it.
 
         Raises:
             ValueError: A name is unknown, a feed has the wrong shape, or the session is closed.

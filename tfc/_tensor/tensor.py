@@ -52,7 +52,7 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
     def wrap(cls, array: object) -> Self:
         """Borrow the memory of an array, buffer or DLPack object, with no copy.
 
-        The array is kept alive until TensorFlow lets go, which may be after this tensor has gone.
+        The array is kept alive by this tensor, its views, and any run that it is fed to.
 
         Raises:
             ValueError: It is not numeric, contiguous, writable and aligned to 64 bytes.
