@@ -95,14 +95,12 @@ def warnings_of(folder, first_use="tfc.Session(tfc.Graph())", visible=None):
     return [line for line in log.splitlines() if "RuntimeWarning:" in line]
 
 
-@pytest.mark.parametrize("first_use", ["tfc.Session(tfc.Graph())", "tfc.ops.Abs(1)"])
-def test_a_gpu_build_that_runs_on_the_cpu_warns_once(install, gpu_wheel, first_use):
-    (warning,) = warnings_of(install("--gpu", "--source", gpu_wheel), first_use)
-    assert re.search("runs on the CPU: .*(driver|CUDA).*tfc doctor", warning)
-
-
-def test_there_is_no_warning_where_the_cpu_was_asked_for(install, gpu_wheel, tmp_path):
+def test_a_gpu_build_warns_once_that_it_runs_on_the_cpu(install, gpu_wheel, tmp_path):
     folder = install("--gpu", "--source", gpu_wheel, "--dest", tmp_path / "dest")
+    for first_use in "tfc.Session(tfc.Graph())", "tfc.ops.Abs(1)":
+        (warning,) = warnings_of(folder, first_use)
+        assert re.search("runs on the CPU: .*(driver|CUDA).*tfc doctor", warning)
     assert warnings_of(folder, visible=-1) == []
-    install("--source", shutil.copy(gpu_wheel, tmp_path / "cpu.whl"), "--dest", folder)
+    (other := tmp_path / "other").mkdir()
+    install("--source", shutil.copy(gpu_wheel, other), "--dest", folder)
     assert warnings_of(folder) == []

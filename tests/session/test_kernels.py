@@ -3,9 +3,11 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 
-from tests.support import ROOT, run, run_python
+import tfc
+from tests.support import ROOT, run, run_python, tf
 
 
 @pytest.fixture(scope="module", params=[0, 1], ids=["oneDNN off", "oneDNN on"])
@@ -49,3 +51,28 @@ def test_an_empty_convolution_has_the_right_shape_on_any_processor():
         print(tfc.ops.Conv2D(empty, weights, [1, 1, 1, 1], "VALID").shape)
     """
     assert run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": None}) == "(0, 6, 6, 8)\n" * 2
+
+
+def test_a_grouped_convolution_may_have_a_bias():
+    graph = tfc.Graph()
+    x, weights = graph.ops.Placeholder(tfc.float32, [None, 3, 3, 2]), np.ones((3, 3, 1, 2), "f")
+    y = -graph.ops.BiasAdd(graph.ops.Conv2D(x, weights, [1, 1, 1, 1], "VALID"), [1.0, 2.0])
+    assert tfc.Session(graph).run(y, {x: np.ones((1, 3, 3, 2), "f")}).tolist() == [[[[-10, -11]]]]
+
+
+def export_grouped(folder):
+    module = tf.Module()
+    module.filters = tf.Variable(tf.ones([3, 3, 1, 2]))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 3, 3, 2], name="x")])
+    def serve(x):
+        product = tf.nn.conv2d(x, module.filters, 1, "VALID")
+        return {"y": -tf.nn.bias_add(product, [1.0, 2.0])}
+
+    tf.saved_model.save(module, folder, serve)
+
+
+@pytest.mark.library("2.15")
+def test_a_grouped_convolution_in_a_function_of_a_model_may_have_a_bias(oracle, tmp_path):
+    oracle(export_grouped, str(tmp_path))
+    assert tfc.load(tmp_path)(x=np.ones((1, 3, 3, 2), "f"))["y"].tolist() == [[[[-10, -11]]]]

@@ -28,6 +28,10 @@ _REMEDIES = {
     r"Op type not registered|No OpKernel was registered|No registered '\w+' OpKernel": (
         MISSING_OP_REMEDY
     ),
+    r"does not support grouped convolutions": (
+        "TensorFlow joined a grouped convolution to its bias. Give the graph's inputs a known "
+        "number of channels before its first run, or set TF_ENABLE_ONEDNN_OPTS=1."
+    ),
     r"Could not find variable|Error while reading resource variable"
     r"|use uninitialized (value|parameters|variables)|AssignOp is not initialized": (
         "The variable was never saved or initialised. A GraphDef with variables is not frozen, and "

@@ -39,7 +39,8 @@ def definition_of(name: str) -> OpDefinition:
 def load_op_library(path: StrPath) -> list[str]:
     """Register the custom ops in a shared library, or in each one in a folder.
 
-    They stay for the life of the process, and loading again does no harm. Returns their names.
+    They stay for the life of the process, and loading again does no harm. Other threads may go on
+    using tfc meanwhile. Returns their names.
 
     Raises:
         FileNotFoundError: There is no such file, or no library in the folder.

@@ -7,8 +7,10 @@ from typing import Any
 from tfc import _protos, errors
 from tfc._analysis.dependencies import function_defs, node_defs, upstream
 from tfc._analysis.ends import VARIABLE_OPS
-from tfc._analysis.kernels import INLINED_BEFORE_PLACEMENT, unplaceable_ops
+from tfc._analysis.groups import has_grouped_convolution
+from tfc._analysis.kernels import unplaceable_ops
 from tfc._capi.graph import name_of
+from tfc._capi.onednn import turn_fusion_off
 from tfc._capi.session import RawSession, RunExtras
 from tfc._graph import Graph, Operation, Output
 from tfc._graph.base import raw_graph
@@ -69,6 +71,10 @@ class SessionCore:
                 device_types = [kind for _, kind, _ in self.raw.devices()]
                 if unplaceable := unplaceable_ops(nodes, functions, device_types):
                     self._settings.graph_options.place_pruned_graph = True
+                graph = raw_graph(self.graph)
+                if is_grouped := has_grouped_convolution(graph, nodes, functions.values()):
+                    turn_fusion_off(self._settings)
+                if unplaceable or is_grouped:
                     self.raw = self._open()
                 self.unset_variables = {n.name for n in nodes if n.op in _REFERENCE_VARIABLES}
                 self._unplaceable = unplaceable
@@ -76,11 +82,8 @@ class SessionCore:
 
     def _prepare(self, given: Sequence[Output], ends: Sequence[Output | Operation]) -> None:
         if self._unplaceable is None:  # Not sooner, as a graph is often filled under its session.
-            nodes = node_defs(raw_graph(self.graph).operations())
-            has_branches = any(node.op in INLINED_BEFORE_PLACEMENT for node in nodes)
-            self.settle_placement(
-                nodes, function_defs(raw_graph(self.graph)) if has_branches else {}
-            )
+            graph = raw_graph(self.graph)
+            self.settle_placement(node_defs(graph.operations()), function_defs(graph))
         self.check_runnable(given, ends)
 
     def check_runnable(self, given: Sequence[Output], ends: Sequence[Output | Operation]) -> None:
