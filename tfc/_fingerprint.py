@@ -7,7 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-Stamp: TypeAlias = frozenset[tuple[Path, int, int, int, int]]
+
+class Mark(NamedTuple):
+    """What differs once a file is written, replaced or made readable."""
+
+    file: Path
+    inode: int
+    size: int
+    changed: int
+    """The time of its last change, which a copy cannot set back as it can the modified time."""
+
+
+Stamp: TypeAlias = frozenset[Mark]
 
 
 class Fingerprint(NamedTuple):
@@ -31,7 +42,7 @@ class ModelFiles(NamedTuple):
     assets: Sequence[Path]
 
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(*map(_digest, self))
+        return Fingerprint(*map(digest_of, self))
 
     def stamp(self) -> Stamp:
         return stamp_of(path for part in self for path in part)
@@ -46,11 +57,12 @@ def stamp_of(paths: Iterable[Path]) -> Stamp:
     for file in (file for path in paths for file in _files_at(path)):
         with contextlib.suppress(OSError):
             status = file.stat()
-            marks.add((file, status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode))
+            marks.add(Mark(file, status.st_ino, status.st_size, status.st_ctime_ns))
     return frozenset(marks)
 
 
-def _digest(paths: Sequence[Path]) -> str:
+def digest_of(paths: Sequence[Path]) -> str:
+    """Return a SHA-256 of the files at or under `paths`."""
     whole = hashlib.sha256()
     for path in paths:
         for file in _files_at(path):

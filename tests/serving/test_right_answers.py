@@ -60,6 +60,16 @@ def test_a_malformed_request_is_refused(server, model, body, complaint):
     assert complaint in answer["error"]
 
 
+@pytest.mark.parametrize("slip", ["Height", "heigt"])
+def test_a_misspelt_feature_is_not_scored_as_its_default(server, slip):
+    status, answer = server.post("estimator:classify", {"examples": [{"age": 1, slip: 2.0}]})
+    assert status == 400
+    assert f"no feature {slip!r}, but takes 'height'" in answer["error"]
+    example = {"age": 1, slip: 2.0, "height": [], "city_size": 3}
+    answer = server.post("estimator:classify", {"examples": [example]})
+    assert answer == (200, {"results": [[["", 2.5]]]})
+
+
 def test_axes_of_size_one_may_be_left_out_where_the_values_stay_the_same(server):
     body = {"instances": [{"a": 1, "b": 10}, {"a": 2, "b": 20}]}
     assert server.post("sum:predict", body) == (200, {"predictions": [11, 22]})

@@ -5,10 +5,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from tfc import Signature, errors
+from tfc import Signature, _protos, errors
 from tfc._callers.tasks import run_off_loop
 from tfc._model.signature import route_of
 from tfc._route import Results
+from tfc._rows.features import features_parsed_from
 from tfc._serving.settings import Settings
 from tfc._serving.shapes import find_misfits, have_same_values, reshaped_inputs
 
@@ -37,6 +38,15 @@ class Endpoint:
     @functools.cached_property
     def only_input(self) -> str:
         return self.route.only_input()
+
+    @functools.cached_property
+    def features(self) -> frozenset[str]:
+        """The features that it parses from tf.Examples."""
+        if not self.route.parses_examples:
+            return frozenset()
+        graph_def = _protos.parse("GraphDef", self.route.graph.to_graph_def())
+        tensors = (name for spec in self.route.spec.inputs.values() for name in spec.tensor_names)
+        return frozenset(key for name in tensors for key in features_parsed_from(graph_def, name))
 
     def call(self, inputs: Mapping[str, Any]) -> Results:
         run = self._lenient.run if find_misfits(self.route, inputs) else self._alone

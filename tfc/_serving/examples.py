@@ -11,11 +11,14 @@ from tfc import Tensor, TensorSpec
 from tfc._route import Results
 from tfc._rows import json_values
 from tfc._rows.json_results import row_texts
+from tfc._rows.spelling import slips
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.question import Question, list_in
 
 _INPUT = "inputs"
 _OUTPUTS = {"classify": ("classes", "scores"), "regress": ("outputs",)}
+# Limits on unknown features, so that a request cannot ask for any amount of work.
+_MOST_COMPARED, _LONGEST_COMPARED = 32, 100
 _STRINGS = TensorSpec(tfc.string, None, "dense", ())
 _FEATURE_KINDS = {bool: "int64", int: "int64", float: "float", str: "bytes", dict: "bytes"}
 
@@ -38,9 +41,28 @@ def read_examples(
     context = _serialized(request["context"], "context") if "context" in request else b""
     if len(context) * len(rows) > most_bytes:
         raise HTTPException(413, f"a context for each example is over {most_bytes:,} bytes")
-    examples = (_serialized(row, f"examples[{index}]") for index, row in enumerate(rows))
+    examples = [_serialized(row, f"examples[{index}]") for index, row in enumerate(rows)]
+    _check_spelling({*request.get("context", ())}.union(*rows), endpoint.features)
     write = functools.partial(_classes if method == "classify" else _values, len(rows))
     return Question(endpoint, example_inputs(context, examples), write)
+
+
+def _check_spelling(given: set[str], features: frozenset[str]) -> None:
+    """Refuse a feature that seems meant for an absent one, whose default would be scored."""
+    compared = sorted(given - features)[:_MOST_COMPARED]
+    unknown = frozenset(name[:_LONGEST_COMPARED] for name in compared)
+    if unknown and (slip := _first_slip(features - given, unknown)):
+        raise ValueError(
+            f"the model has no feature {slip[1]!r}, but takes {slip[0]!r}, which no example has; "
+            f'if they are not the same, add "{slip[0]}": [] to an example'
+        )
+
+
+@functools.lru_cache(maxsize=64)
+def _first_slip(absent: frozenset[str], unknown: frozenset[str]) -> tuple[str, str] | None:
+    """Clients often send features that a model does not use, so a longer name does not count."""
+    found = slips(sorted(absent), sorted(unknown)).items()
+    return next((pair for pair in found if abs(len(pair[0]) - len(pair[1])) <= 1), None)
 
 
 def _serialized(features: Any, place: str) -> bytes:

@@ -2,30 +2,18 @@
 
 import contextlib
 import glob
-import hashlib
 import os
 import stat
-from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
+from tfc import _fingerprint
+from tfc._fingerprint import Stamp
 from tfc._formats import SAVED_MODEL_FILES, saved_model_file
 
 _PARTS = ("variables", "assets", "assets.extra")
 
-
-class Mark(NamedTuple):
-    """What differs once a file is written, replaced or made readable."""
-
-    file: Path
-    inode: int
-    size: int
-    changed: int
-    """The time of its last change, which a copy cannot set back as it can the modified time."""
-
-
-Stamp: TypeAlias = frozenset[Mark]
-Digests: TypeAlias = dict[Path, bytes]
+Digests: TypeAlias = dict[Path, str]
 
 
 def find_versions(path: Path) -> dict[int, Path]:
@@ -38,29 +26,14 @@ def find_versions(path: Path) -> dict[int, Path]:
 
 def stamp_of(version: Path) -> Stamp:
     """Return a mark for each file of the model."""
-    files = [version] if version.is_file() else [version / name for name in SAVED_MODEL_FILES]
-    for part in _PARTS:
-        files += [Path(top, name) for top, _, names in os.walk(version / part) for name in names]
-    return marks_of(files)
-
-
-def marks_of(files: Iterable[Path]) -> Stamp:
-    """Return a mark for each of `files` that exists."""
-    marks = set()
-    for file in files:
-        with contextlib.suppress(OSError):
-            status = file.stat()
-            marks.add(Mark(file, status.st_ino, status.st_size, status.st_ctime_ns))
-    return frozenset(marks)
+    parts = [version / name for name in (*SAVED_MODEL_FILES, *_PARTS)]
+    return _fingerprint.stamp_of([version] if version.is_file() else parts)
 
 
 def digests_of(stamp: Stamp) -> Digests:
-    """Hash the readable files, but for the weights, whose checksums are in their index."""
-    digests = {}
-    for file in (mark.file for mark in stamp if not mark.file.match("variables/*.data-*")):
-        with contextlib.suppress(OSError), file.open("rb") as contents:
-            digests[file] = hashlib.file_digest(contents, "sha256").digest()
-    return digests
+    """Hash each file but the weights, whose checksums are in their index."""
+    files = (mark.file for mark in stamp if not mark.file.match("variables/*.data-*"))
+    return {file: _fingerprint.digest_of([file]) for file in files}
 
 
 def is_being_written(stamp: Stamp) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import tfc
 from tfc._capi import heap
+from tfc._fingerprint import Stamp, stamp_of
 from tfc._formats import saved_model_file
 from tfc._model.model import loaded_of
 from tfc._model.signature import route_of
@@ -15,7 +16,7 @@ from tfc._serving.compatibility import breaking_changes
 from tfc._serving.endpoint import Endpoint, log
 from tfc._serving.failures import withheld
 from tfc._serving.flaws import find_flaws, reads_files
-from tfc._serving.folders import Digests, Stamp, marks_of
+from tfc._serving.folders import Digests
 from tfc._serving.metadata import signature_defs
 from tfc._serving.settings import Settings
 from tfc._serving.warmup import RECORDED_REQUESTS, replay
@@ -118,7 +119,7 @@ class Version:
         """Fail a run that may have read another model's assets, or half of one."""
         trusted = self._assets if endpoint in self._file_readers else None
         yield
-        if trusted and trusted != marks_of(mark.file for mark in trusted):
+        if trusted and trusted != stamp_of(mark.file for mark in trusted):
             raise tfc.errors.UnavailableError("the model's assets are being replaced")
 
     def endpoint(self, signature: str) -> Endpoint:
