@@ -99,8 +99,10 @@ class Server:
 def serving(models, *options, ready=True):
     """Serve a mapping of names to paths, and at the end require a clean stop."""
     command = [sys.executable, "-m", "tfc", "serve", *models.values(), "--port=0"]
-    command += [*(f"--name={name}" for name in models), "--poll-interval=0.02"]
-    command += [f"--timeout={PATIENCE}", *options]
+    command += [*(f"--name={name}" for name in models), *options]
+    for flag, value in (("--poll-interval=", 0.02), ("--timeout=", PATIENCE)):
+        if not any(str(option).startswith(flag) for option in options):
+            command.append(f"{flag}{value}")
     env = environment() | {"TF_NUM_INTEROP_THREADS": "2"}  # A run that is held up keeps one.
     with (
         tempfile.NamedTemporaryFile() as log,
