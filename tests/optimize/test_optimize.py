@@ -149,8 +149,8 @@ def test_a_route_with_other_results_is_not_taken(signature, winners, monkeypatch
         near_one = body.add_constant("near_one", np.float32(1.001))
         body.results = [body.add("spoilt", Node.of("Mul", result, near_one, T=tfc.float32))]
 
-    winners("folded")
-    monkeypatch.setattr(search, "FOLDING", [spoil])
+    winners("frozen")
+    monkeypatch.setattr(search, "FREEZING", [spoil])
     fast = signature("dense").optimize()
     assert chosen(fast) == ["original"]
     assert "no other route was faster" in fast.report[0].reason

@@ -122,7 +122,7 @@ def test_a_loop_that_never_ends_on_zeros_does_not_hang_a_load(winners, monkeypat
     fast = tfc.load(file).prune({"x": "x"}, {"y": y.name}).optimize(1.0)
     assert "compiled" in chosen(fast)
     fast.save(tmp_path / "fast")
-    monkeypatch.setattr(engines, "_SECONDS_ON_ZEROS", 0.1)
+    monkeypatch.setattr(engines, "_SECONDS_FOR_A_TRIAL", 0.1)
     assert tfc.load(tmp_path / "fast")(3.0)["y"].item() == 12
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-import numpy as np
-
+from tfc import errors
+from tfc._capi.onednn import onednn_is_on
 from tfc._capi.session import RunExtras
-from tfc._dtypes import Kind, kind_of
 from tfc._graph import Operation, Output
 from tfc._locks import ProcessLock
 from tfc._optimize.engine import Engine, Executor
@@ -22,15 +21,15 @@ from tfc._tensor import Tensor
 
 _Values = tuple[object, ...]
 _Call = Callable[[_Values], list[Tensor]]
-_KEEPING_NANS = Plan(Executor.POOLED, unfused=True)
+_STOPPED = (errors.CancelledError, errors.DeadlineExceededError, errors.ResourceExhaustedError)
 
 
 class FastCore:
     """Takes runs in terms of the original graph, so a `Route` checks them as it did before.
 
     A run with a timeout or a trace takes the general route under the pooled executor, which alone
-    has those. A run on a NaN or an infinity does without oneDNN, whose Relu makes a NaN zero.
-    Those sessions open on first use, and share the weights.
+    has those. A run that fails, as a guard does on a value that is not ordinary, is repeated on the
+    plain graph, whose result or error stands. Those sessions open on first use.
     """
 
     def __init__(
@@ -45,7 +44,7 @@ class FastCore:
         self.interface, self.body, self.config = interface, body, config
         self.graph, self.plan, self.report = interface.graph, plan, report
         self._engines = engines
-        self._stoppable = Plan(Executor.POOLED, plan.onednn, unfused=plan.unfused)
+        self._stoppable = plan._replace(executor=Executor.POOLED, by_rows=False, compiled=())
         self._pooled: dict[Plan, Engine] = {}
         self._lock = ProcessLock()
 
@@ -110,8 +109,8 @@ class _FastRun:
         stoppable: Plan,
     ) -> None:
         self._encode, self._pooled, self._stoppable = general.encode, pooled, stoppable
-        self._general = self._guarded(general, None)
-        self._by_shapes = {shapes: self._guarded(run, None) for shapes, run in by_shapes.items()}
+        self._general = self._with_fallback(general, None)
+        self._by_shapes = {key: self._with_fallback(run, None) for key, run in by_shapes.items()}
 
     def encode(self, values: _Values) -> tuple[Tensor, ...]:
         return self._encode(values)
@@ -119,7 +118,7 @@ class _FastRun:
     def quickest_call(self, extras: RunExtras | None) -> _Call:
         if extras is None:
             return self._dispatch if self._by_shapes else self._general
-        return self._guarded(self._pooled(self._stoppable), extras)
+        return self._with_fallback(self._pooled(self._stoppable), extras)
 
     def run(self, values: _Values, extras: RunExtras | None) -> list[Tensor]:
         return self.quickest_call(extras)(values)
@@ -129,16 +128,17 @@ class _FastRun:
         shapes = tuple([tensor.shape for tensor in tensors])
         return self._by_shapes.get(shapes, self._general)(tensors)
 
-    def _guarded(self, run: Run, extras: RunExtras | None) -> _Call:
-        call, encode, pooled = run.quickest_call(extras), self._encode, self._pooled
+    def _with_fallback(self, run: Run, extras: RunExtras | None) -> _Call:
+        call, pooled = run.quickest_call(extras), self._pooled
+        plain = Plan(Executor.POOLED, unfused=onednn_is_on())
 
-        def call_if_finite(values: _Values) -> list[Tensor]:
-            if all(map(_is_finite, tensors := encode(values))):
-                return call(tensors)
-            return pooled(_KEEPING_NANS).run(tensors, extras)
+        def call_or_fall_back(values: _Values) -> list[Tensor]:
+            try:
+                return call(values)
+            except _STOPPED:
+                raise
+            except errors.Error:
+                pass
+            return pooled(plain).run(values, extras)
 
-        return call_if_finite if self._stoppable.uses_onednn else call
-
-
-def _is_finite(tensor: Tensor) -> bool:
-    return kind_of(tensor.dtype) is not Kind.REAL or bool(np.isfinite(tensor.numpy()).all())
+        return call_or_fall_back

@@ -1,10 +1,13 @@
 """The engines of a plan: one for calls of any shape, and one for each compiled shape."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from tfc import errors
+from tfc._dtypes import Kind, kind_of
 from tfc._optimize.engine import Engine, Executor
 from tfc._optimize.ir import Body, Ref, UnsupportedError
 from tfc._optimize.ir.node import LOOPS
@@ -12,7 +15,7 @@ from tfc._optimize.plan import Plan, Shapes
 from tfc._session import Config
 from tfc._tensor import Tensor
 
-_SECONDS_ON_ZEROS = 10
+_SECONDS_FOR_A_TRIAL = 10
 
 
 class Engines(NamedTuple):
@@ -21,19 +24,30 @@ class Engines(NamedTuple):
 
     @classmethod
     def open(cls, body: Body, config: Config, plan: Plan) -> Self:
-        """Repeat a plan with no search. XLA compiles now, in a run on zeros, so no call waits."""
-        compiled, dtypes = {}, [body.dtype(Ref(name)) for name in body.arguments]
+        """Repeat a plan with no search. XLA compiles now, in a trial run, so no call waits."""
+        compiled = {}
         for shapes in plan.compiled:
-            zeros = {place: Tensor.zeros(shape, dtypes[place]) for place, shape in shapes}
-            with contextlib.suppress(errors.Error, UnsupportedError):  # The general route is left.
-                _check_loops_end(body, config, zeros)
-                engine = plan.compiled_engine(body, config, shapes)
-                engine.run(zeros)
-                compiled[shapes] = engine
+            for values in _trial_values(body, shapes):
+                with contextlib.suppress(errors.Error, UnsupportedError):  # It runs uncompiled.
+                    _check_loops_end(body, config, values)
+                    engine = plan.compiled_engine(body, config, shapes)
+                    engine.run(values)
+                    compiled[shapes] = engine
+                    break
         return cls(plan.general_engine(body, config), compiled)
 
 
-def _check_loops_end(body: Body, config: Config, zeros: Mapping[int, Tensor]) -> None:
+def _trial_values(body: Body, shapes: Shapes) -> Iterator[dict[int, Tensor]]:
+    """Yield zeros, and then other floats: a model that scales its input makes NaN of zeros."""
+    values = {i: Tensor.zeros(shape, body.dtype(Ref(body.arguments[i]))) for i, shape in shapes}
+    yield values
+    draw = np.random.default_rng(0).random
+    floats = {place: v for place, v in values.items() if kind_of(v.dtype) is Kind.REAL}
+    if floats:
+        yield values | {i: Tensor(draw(v.shape), v.dtype) for i, v in floats.items()}
+
+
+def _check_loops_end(body: Body, config: Config, values: Mapping[int, Tensor]) -> None:
     """A loop may never end on values that it was not made for, and compiled code cannot stop."""
     if any(node.op in LOOPS or node.op == "LoopCond" for node in body.all_nodes()):
-        Engine(body, Executor.POOLED.applied_to(config)).run(zeros, _SECONDS_ON_ZEROS)
+        Engine(body, Executor.POOLED.applied_to(config)).run(values, _SECONDS_FOR_A_TRIAL)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from tfc._capi.onednn import onednn_is_on
 from tfc._optimize.engine import Engine, Executor, check_untimed, without_fusion
-from tfc._optimize.ir import Body
+from tfc._optimize.ir import Body, Node
 from tfc._optimize.passes.compile_clusters import compile_clusters
 from tfc._optimize.passes.drop_identities import drop_identities
 from tfc._optimize.passes.fix_shapes import fix_shapes
@@ -14,9 +15,10 @@ from tfc._optimize.passes.fold_constants import fold_constants
 from tfc._optimize.passes.fold_scales import fold_scales
 from tfc._optimize.passes.freeze_variables import freeze_variables
 from tfc._optimize.passes.keep_norms_apart import keep_norms_apart
+from tfc._optimize.passes.guard_values import PRODUCTS, guard_values, is_guarded
 from tfc._optimize.passes.keep_sums_apart import keep_sums_apart
 from tfc._optimize.passes.merge_padding import merge_padding
-from tfc._optimize.passes.use_onednn import use_onednn
+from tfc._optimize.passes.use_onednn import place_convolutions, use_onednn
 from tfc._optimize.separate_rows import check_rows_are_separate
 from tfc._session import Config
 
@@ -33,6 +35,8 @@ FREEZING: tuple[Pass, ...] = (
 )
 FOLDING: tuple[Pass, ...] = (fold_scales, merge_padding)
 
+_SUMMED_BY_XLA = PRODUCTS | {"BatchMatMulV2", "Einsum", "TensorListFromTensor"}
+"""Sums in another order overflow at other values. The last of these is what feeds a loop."""
 _LEAST_NODES_AMONG_KERNELS = 12
 """XLA takes longer to start a smaller cluster between two of oneDNN's kernels than it saves."""
 
@@ -42,6 +46,16 @@ def rewritten(body: Body, *passes: Pass) -> Body:
     for rewrite in passes:
         rewrite(body)
     return body
+
+
+_FOLDED: WeakKeyDictionary[Body, Body] = WeakKeyDictionary()
+
+
+def folded_form(body: Body) -> Body:
+    """Return the body with its scales folded. That is done once, so engines share the weights."""
+    if body not in _FOLDED:
+        _FOLDED[body] = rewritten(body, *FOLDING)
+    return _FOLDED[body]
 
 
 class Plan(NamedTuple):
@@ -61,20 +75,31 @@ class Plan(NamedTuple):
 
     def general_engine(self, body: Body, config: Config) -> Engine:
         """Return what runs a call of any shape."""
+        body = folded_form(body) if self.folded else body
         if self.by_rows:
             check_untimed(config)
             check_rows_are_separate(body)
         body = rewritten(body, use_onednn) if self.onednn else body
-        return self._engine(body, config, by_rows=self.by_rows)
+        return self._engine(rewritten(body, self._guard), config, by_rows=self.by_rows)
 
     def compiled_engine(self, body: Body, config: Config, shapes: Shapes) -> Engine:
         """Return what runs the calls of these shapes. It compiles in its first run."""
         check_untimed(config)
+        body = folded_form(body) if self.folded else body
         narrowed = rewritten(body, partial(fix_shapes, shapes=dict(shapes)))
-        if self.onednn:
-            use_onednn(narrowed)
-        compile_clusters(narrowed, _LEAST_NODES_AMONG_KERNELS if self.onednn else 1)
+        has_kernels = self.onednn and place_convolutions(narrowed)  # XLA takes the products.
+        guard_values(narrowed, lambda node: is_guarded(node) or node.op in _SUMMED_BY_XLA)
+        compile_clusters(narrowed, _LEAST_NODES_AMONG_KERNELS if has_kernels else 1)
         return self._engine(narrowed, config)
+
+    def _guard(self, body: Body) -> None:
+        """Where TensorFlow has oneDNN on, it may itself fuse a Relu into any product."""
+        is_fused = onednn_is_on() and not self.unfused
+
+        def needs_guard(node: Node) -> bool:
+            return is_guarded(node) or (is_fused and node.op in PRODUCTS)
+
+        guard_values(body, needs_guard)
 
     def _engine(self, body: Body, config: Config, *, by_rows: bool = False) -> Engine:
         body = rewritten(body, keep_sums_apart, keep_norms_apart) if onednn_is_on() else body

@@ -1,7 +1,7 @@
 """The chooser: each route in turn is built, checked, and raced against the best so far."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from tfc._optimize.engine import Engine, Executor
 from tfc._optimize.engines import Engines
 from tfc._optimize.ir import Body, UnsupportedError
 from tfc._optimize.judge import Judge, first_line
-from tfc._optimize.plan import FOLDING, FREEZING, Pass, Plan, Shapes, rewritten
+from tfc._optimize.plan import FREEZING, Plan, Shapes, folded_form, rewritten
 from tfc._optimize.report import ORIGINAL, Report, Trial
 from tfc._optimize.snapshot import Interface
 from tfc._optimize.timing import is_won, race, seconds_of
@@ -33,6 +33,7 @@ class Search:
     def __init__(self, copy: Body, config: Config, judge: Judge, deadline: float) -> None:
         self._config, self._judge, self._deadline = config, judge, deadline
         self._latest = copy  # The most rewritten body that is right, even if it is not yet faster.
+        self._folds = False  # Whether folding is right, likewise.
         self._name, self._body, self._plan = ORIGINAL, copy, Plan()
         self._engine = judge.checked(copy, partial(Plan().general_engine, config=config))
         self._compiled: dict[Shapes, Engine] = {}
@@ -46,8 +47,9 @@ class Search:
                 self._attempt(name, step)
         if self._name == ORIGINAL and not self._compiled:
             self._note(ORIGINAL, reason="no other route was faster")
-        body = self._latest if self._compiled else self._body
-        plan = self._plan._replace(compiled=tuple(self._compiled))
+        body, plan = self._body, self._plan
+        if self._compiled:
+            body, plan = self._latest, self._next_plan._replace(compiled=tuple(self._compiled))
         if self._judge.is_random:
             self._compiled.clear()
             engines = Engines.open(body, self._config, plan)
@@ -57,10 +59,14 @@ class Search:
             engines = Engines(self._engine, {})
         return FastCore(interface, body, self._config, plan, engines, Report(self._trials.values()))
 
+    @property
+    def _next_plan(self) -> Plan:
+        return self._plan._replace(folded=self._folds)
+
     def _steps(self) -> Iterator[tuple[str, Callable[[str], None]]]:
         """The likeliest gains come first, in case time runs out. Compiling builds on the rest."""
-        yield "frozen", partial(self._try_passes, FREEZING)
-        yield "folded", partial(self._try_passes, FOLDING)
+        yield "frozen", self._try_freezing
+        yield "folded", self._try_folding
         yield "oneDNN", partial(self._try_plan, {"onednn": True})
         yield "row by row", self._try_rows
         yield "single-threaded", partial(self._try_plan, {"executor": Executor.SINGLE_THREADED})
@@ -80,14 +86,19 @@ class Search:
         except (UnsupportedError, errors.Error, ValueError, MemoryError) as error:
             self._note(name, reason=first_line(error))
 
-    def _try_passes(self, passes: Sequence[Pass], name: str) -> None:
-        body = rewritten(self._latest, *passes)
+    def _try_freezing(self, name: str) -> None:
+        body = rewritten(self._latest, *FREEZING)
         if body.nodes == self._latest.nodes:
             raise UnsupportedError("it has nothing to rewrite")
         self._try_general(name, body, self._plan)
 
+    def _try_folding(self, name: str) -> None:
+        if folded_form(self._latest).nodes == self._latest.nodes:
+            raise UnsupportedError("it has nothing to rewrite")
+        self._try_plan({"folded": True}, name)
+
     def _try_plan(self, changes: dict[str, Any], name: str) -> None:
-        self._try_general(name, self._latest, self._plan._replace(**changes))
+        self._try_general(name, self._latest, self._next_plan._replace(**changes))
 
     def _try_rows(self, name: str) -> None:
         shapes = (shape for sample in self._judge.samples for _, shape in sample.shapes)
@@ -102,7 +113,7 @@ class Search:
 
     def _try_general(self, name: str, body: Body, plan: Plan) -> None:
         engine = self._judge.checked(body, partial(plan.general_engine, config=self._config))
-        self._latest = body
+        self._latest, self._folds = body, plan.folded
         seconds = self._win_race(name, engine, slice(None))
         self._note(self._name, chosen=False, reason=f"{name} was faster")
         self._note(name, chosen=True)
@@ -111,7 +122,7 @@ class Search:
 
     def _try_compiling(self, index: int, name: str) -> None:
         shapes, only = self._judge.samples[index].shapes, slice(index, index + 1)
-        build = partial(self._plan.compiled_engine, config=self._config, shapes=shapes)
+        build = partial(self._next_plan.compiled_engine, config=self._config, shapes=shapes)
         self._win_race(name, engine := self._judge.checked(self._latest, build, only), only)
         self._note(self._name, reason="for calls of other shapes")
         self._note(name, chosen=True, reason="for calls of the sample's shapes")

@@ -66,6 +66,14 @@ class Body:
         needed = reach([result.node], lambda name: self.nodes[name].sources)
         return [place for place, name in enumerate(self.arguments) if name in needed]
 
+    def tf1_flow(self) -> set[str]:
+        """Return the nodes that lie in a TF1 branch or loop, or after one."""
+        found: set[str] = set()
+        for name, node in self.in_order():
+            if node.op.endswith(("Switch", "Enter")) or not found.isdisjoint(node.sources):
+                found.add(name)
+        return found
+
     def reader_counts(self) -> Counter[str]:
         """Count the edges that leave each node."""
         return Counter([*self._ends(), *(s for node in self.nodes.values() for s in node.sources)])

@@ -59,9 +59,8 @@ def write_graph(source: Body) -> Written:
             dtypes = {"Tin": node["key_dtype"], "Tout": node["value_dtype"]}
             filling = Node.of("LookupTableImportV2", Ref(name), *parts, **dtypes)
             imports.append(body.add(f"{name}/import", filling).node)
-    results = [
-        str(body.add("result", Node.of("Identity", ref, T=body.dtype(ref)))) for ref in body.results
-    ]
+    ends = (Node.of("Identity", ref, T=body.dtype(ref)) for ref in body.results)
+    results = [str(body.add("result", end.replace(controls=tuple(body.effects)))) for end in ends]
     graph_def = _protos.new("GraphDef", versions={"producer": _PRODUCER})
     _Writer(graph_def.library).write_nodes(body.nodes, graph_def.node, str)
     graph = Graph.from_graph_def(_protos.serialize(graph_def))

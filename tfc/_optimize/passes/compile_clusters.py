@@ -15,17 +15,17 @@ from tfc._optimize.ir.node import LOOPS, is_opaque
 from tfc._optimize.ir.shapes import infer_shapes, is_static
 from tfc._optimize.ir.writing import is_large_constant
 from tfc._optimize.passes.join_products import join_products
-from tfc._optimize.passes.keep_nans import keep_nans
+from tfc._optimize.passes.match_kernels import can_match, left_to_grappler, match_kernels
 from tfc._protos import PartialShape
 
 _MEASURES = frozenset({"Shape", "ShapeN", "Size", "Rank", "TensorListLength"})
-_COMPILABLE = _MEASURES | frozenset(
+COMPILABLE = _MEASURES | frozenset(
     """
     Abs Add AddN AddV2 All Any AvgPool BatchMatMul BatchMatMulV2 BatchMatMulV3 BatchToSpaceND
     BiasAdd BroadcastTo Cast Ceil ClipByValue ConcatV2 Const Conv2D Conv2DBackpropInput Conv3D Cos
     Cumsum DepthToSpace DepthwiseConv2dNative DivNoNan Einsum Elu Equal Erf Erfc Exp ExpandDims
     Expm1 Fill Floor FloorDiv FloorMod FusedBatchNorm FusedBatchNormV3 GatherV2 Greater GreaterEqual
-    Identity IdentityN If LeakyRelu Less LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot
+    Identity IdentityN If L2Loss LeakyRelu Less LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot
     LogicalOr MatMul MatrixBandPart Max MaxPool Maximum Mean Min Minimum MirrorPad Mul Neg NoOp
     NotEqual OnesLike Pack Pad PadV2 Placeholder Pow Prod RealDiv Reciprocal Relu Relu6 Reshape
     ReverseV2 Round Rsqrt Select SelectV2 Selu Sigmoid Sign Sin Slice Softmax Softplus Softsign
@@ -34,6 +34,11 @@ _COMPILABLE = _MEASURES | frozenset(
     TensorListReserve TensorListSetItem TensorListStack Tile Transpose Unpack While ZerosLike
     """.split()  # noqa: SIM905
 )
+"""The tests compare each of these with TensorFlow's own kernel."""
+_IDLE = frozenset({"Const", "Identity", "NoOp"})
+_CHECKING_INTEGERS = frozenset(
+    {"FloorDiv", "FloorMod", "GatherV2", "Slice", "TensorListGetItem", "TensorListSetItem"}
+)
 _FLOATS = (_dtypes.float32, _dtypes.float64)
 _FREE_TO_ENTER = (*_FLOATS, _dtypes.bool_)
 _DTYPES = (*_FREE_TO_ENTER, _dtypes.int32, _dtypes.int64, _dtypes.variant)
@@ -41,7 +46,10 @@ _DTYPES = (*_FREE_TO_ENTER, _dtypes.int32, _dtypes.int64, _dtypes.variant)
 
 def compile_clusters(body: Body, least_nodes: int = 1) -> None:
     """A cluster is compiled if it has `least_nodes`, or a loop or a branch."""
-    shape_of, excluded = infer_shapes(body), set(body.arguments)
+    shape_of, excluded = infer_shapes(body), left_to_grappler(body)
+    for name in sorted(excluded):
+        _state_shapes(body, name, shape_of, excluded)
+    shape_of, excluded = infer_shapes(body) if excluded else shape_of, {*excluded, *body.arguments}
     while True:
         clusters = _assign(body, shape_of, excluded)
         if not (leaking := _leaking_lists(body, clusters)):
@@ -51,25 +59,49 @@ def compile_clusters(body: Body, least_nodes: int = 1) -> None:
     for name, cluster in clusters.items():
         members[cluster].append(name)
     for names in members.values():
-        if len(names) >= least_nodes or any(body.nodes[name].functions for name in names):
+        nodes = [body.nodes[name] for name in names]
+        is_worth_it = len(nodes) >= least_nodes or any(node.functions for node in nodes)
+        if is_worth_it and not all(node.op in _IDLE for node in nodes):
             _outline(body, names)
+
+
+def _state_shapes(
+    body: Body, name: str, shape_of: Callable[[Ref], PartialShape], among: set[str]
+) -> None:
+    """Grappler rewrites a node only if it knows the shapes that enter, which a cluster hides."""
+
+    def stated(ref: Ref) -> Ref:
+        if ref.node in among or body.value(ref) is not None:
+            return ref
+        ensure = Node.of("EnsureShape", ref, T=body.dtype(ref), shape=shape_of(ref))
+        return body.add(f"{name}/shape", ensure)
+
+    body.nodes[name] = body.nodes[name].replace(inputs=tuple(map(stated, body.nodes[name].inputs)))
 
 
 def _can_compile(body: Body, node: Node) -> bool:
     inputs = [body.dtype(ref) for ref in node.inputs]
-    if node.op not in _COMPILABLE or not all(dtype in _DTYPES for dtype in (*inputs, *node.dtypes)):
+    if node.op not in COMPILABLE or not all(dtype in _DTYPES for dtype in (*inputs, *node.dtypes)):
+        return False
+    if not can_match(body, node):
         return False
     if node.functions:
         inner = (_can_compile(f, each) for f in node.bodies for each in f.nodes.values())
-        return all(inner) and not _values_steer_integers(node)
+        is_rewritten = any(map(left_to_grappler, node.bodies))
+        return all(inner) and not is_rewritten and not _values_steer_integers(node)
     reads_values = node.op not in _MEASURES and any(dtype in _FREE_TO_ENTER for dtype in inputs)
     return not (reads_values and any(kind_of(dtype) is Kind.INTEGER for dtype in node.dtypes))
 
 
 def _values_steer_integers(node: Node) -> bool:
-    """A branch that a value chooses may give an index, and a loop that one ends may count."""
+    """A loop that a value ends may count, and a branch that one chooses may give an index.
+
+    It may also use an index that is wrong, which no sample need have shown.
+    """
     if node.op not in LOOPS:
-        return not all(dtype in _FREE_TO_ENTER for dtype in node.dtypes)
+        inner = (each.op for branch in node.bodies for each in branch.all_nodes())
+        gives_integers = not all(dtype in _FREE_TO_ENTER for dtype in node.dtypes)
+        return gives_integers or not _CHECKING_INTEGERS.isdisjoint(inner)
     (condition,) = node.functions["cond"]
     return any(node.dtypes[i] in _FREE_TO_ENTER for i in condition.places_read(*condition.results))
 
@@ -80,7 +112,7 @@ def _assign(
     """Number the clusters so that no path leaves one and comes back to it."""
     clusters: dict[str, int] = {}
     stages: dict[str, int] = {}  # The first cluster that a reader of each node could join.
-    in_tf1_flow: set[str] = set()
+    in_tf1_flow = body.tf1_flow()
 
     def can_enter(ref: Ref, stage: int) -> bool:
         if clusters.get(ref.node) == stage or body.value(ref) is not None:
@@ -90,11 +122,9 @@ def _assign(
 
     for name, node in body.in_order():
         stage = stages[name] = max((stages.get(source, 0) for source in node.sources), default=0)
-        if node.op.endswith(("Switch", "Enter")) or not in_tf1_flow.isdisjoint(node.sources):
-            in_tf1_flow.add(name)
-        elif not node.sources:
+        if name in in_tf1_flow or not node.sources:
             continue
-        elif (
+        if (
             name not in excluded
             and _can_compile(body, node)
             and all(can_enter(ref, stage) for ref in node.inputs)
@@ -140,7 +170,7 @@ def _outline(body: Body, names: list[str]) -> None:
     read = [*body.results, *(ref for node in outside for ref in node.inputs)]
     function.results = [ref for ref in dict.fromkeys(read) if ref.node in inside]
     join_products(function)
-    keep_nans(function)
+    match_kernels(function)
     _keep_control_flow_whole(function)
     call = function.called(*arguments).with_attrs(_XlaMustCompile=True)
     compiled = body.add("xla", call.replace(controls=tuple(waits))).node

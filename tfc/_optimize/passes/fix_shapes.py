@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from tfc._optimize.ir import Body, Node
+from tfc._optimize.ir import Body, Node, Ref
 from tfc._optimize.ir.shapes import infer_shapes
 from tfc._optimize.passes.drop_identities import drop_identities
 from tfc._optimize.passes.fold_constants import fold_constants
@@ -16,12 +16,25 @@ def fix_shapes(body: Body, shapes: Mapping[int, tuple[int, ...]]) -> None:
         dtype = body.nodes[name := body.arguments[place]]["dtype"]
         body.nodes[name] = Node.of("Placeholder", dtype=dtype, shape=shape)
     shape_of = infer_shapes(body)
+    unconditional: set[str] = set()
+    measured: dict[Ref, None] = {}
     for name, node in body.in_order():
+        if node.is_pure and unconditional.issuperset(node.sources):
+            unconditional.add(name)
         if node.op in ("Shape", "Size") and (found := shape_of(*node.inputs)) is not None:
             sizes = [size for size in found if size is not None]
             if len(sizes) == len(found):
                 value = Tensor(sizes if node.op == "Shape" else math.prod(sizes), *node.dtypes)
-                # It still waits for the tensor, which may lie in a TF1 branch or follow an Assert.
-                body.nodes[name] = Node.constant(value).replace(controls=tuple(node.sources))
+                # It still waits for a tensor that may lie in a TF1 branch or follow an Assert.
+                waits = () if name in unconditional else tuple(node.sources)
+                body.nodes[name] = Node.constant(value).replace(controls=waits)
+                measured |= dict.fromkeys(node.inputs if name in unconditional else ())
+    # A tensor that was only measured is still computed, since that may fail. TensorFlow would
+    # drop it unless an op with state reads it.
+    needed = {name for name, _ in body.in_order()}
+    if unread := [ref for ref in measured if ref.node not in needed]:
+        dtypes = [*map(body.dtype, unread)]
+        reader = Node.of("Assert", body.add_constant("true", True), *unread, T=dtypes)
+        body.effects.append(body.add("measured", reader).node)
     drop_identities(body)
     fold_constants(body)

@@ -1,6 +1,7 @@
 """Folds what scales and shifts each channel, as a batch norm does, into the layer before it.
 
 That leaves a product and a BiasAdd, which TensorFlow runs as one op with the activation after it.
+The two forms overflow at other values, so a folded layer needs `guard_values`.
 """
 
 from typing import Any, NamedTuple
@@ -9,8 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfc._optimize.ir import Body, Node, Ref
+from tfc._optimize.passes.guard_values import LARGEST_FACTOR, PRODUCTS, are_moderate, guarded
 
 _BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
+_LARGEST_SHIFT = 1e30
+_ROUNDED, _LOST = 2**-10, 2**-16
+"""Of a term that is this much smaller than another, a sum keeps too few digits."""
 
 
 class _Layer(NamedTuple):
@@ -45,10 +50,12 @@ def fold_scales(body: Body) -> None:
 
 
 def _layer_of(body: Body, node: Node) -> _Layer | None:
-    if node.op not in ("MatMul", "Conv2D", "DepthwiseConv2dNative"):
+    if node.op not in PRODUCTS:
         return None
     weights = body.value(node.inputs[1])
     if weights is None or weights.dtype not in (np.float32, np.float64):
+        return None
+    if not are_moderate(weights):
         return None
     if node.op == "MatMul":
         channels = weights.shape[0 if node["transpose_b"] else 1]
@@ -71,9 +78,21 @@ def _followed_by(layer: _Layer, body: Body, node: Node, place: int) -> _Layer | 
         if not (step := _scale_and_shift(node, place, vectors)):
             return None
         scale, shift = layer.scale * step[0], layer.shift * step[0] + step[1]
-        largest = np.abs([*scale * np.abs(layer.weights).max(initial=0), *shift]).max(initial=0)
-    is_finite = largest < np.finfo(layer.weights.dtype).max
-    return layer._replace(scale=scale, shift=shift) if is_finite else None
+        if _loses_digits(layer.shift * step[0], step[1]):
+            return None
+    factors = np.abs([*scale, *np.ravel(step[0])])
+    is_moderate = (factors <= LARGEST_FACTOR).all() and (np.abs(shift) <= _LARGEST_SHIFT).all()
+    return layer._replace(scale=scale, shift=shift) if is_moderate else None
+
+
+def _loses_digits(first: NDArray[Any], second: Any) -> bool:
+    """Whether the order of two shifts matters, as in ``(y - 1) + 1e-9`` or ``(y + 1e7) - 1e7``.
+
+    Among the many channels of a trained layer, a few come near that by chance.
+    """
+    kept = np.minimum(np.abs(second), np.abs(first + second)) / np.abs(first)
+    kept = np.where((first == 0) | (second == 0), 1, kept)
+    return bool((kept < _LOST).any() or 2 * (kept < _ROUNDED).sum() > kept.size)
 
 
 def _is_vector(value: NDArray[Any], layer: _Layer) -> bool:
@@ -113,5 +132,5 @@ def _write(body: Body, name: str, layer: _Layer) -> None:
         scaled = body.add_constant(f"{name}/weights", weights, is_weight=True)
         product = product.replace(inputs=(product.inputs[0], scaled))
     bias = body.add_constant(f"{name}/bias", shift.astype(weights.dtype), is_weight=True)
-    source = body.add(f"{name}/{product.op}", product)
+    source = body.add(f"{name}/{product.op}", guarded(product))
     body.nodes[name] = Node.of("BiasAdd", source, bias, T=product["T"])

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tfc._optimize.ir import Body, Node
 from tfc._optimize.ir.shapes import has_pixels, infer_shapes
 from tfc._protos import PartialShape
@@ -21,6 +23,9 @@ def merge_padding(body: Body) -> None:
             continue
         sizes, shape = body.value(pad.inputs[1]), shape_of(pad.inputs[0])
         if sizes is None or sizes[[0, 3]].any() or not shape or not has_pixels(shape):
+            continue
+        weights = body.value(node.inputs[1])
+        if weights is None or not np.isfinite(weights).all():  # A kernel may skip its own zeros.
             continue
         merged = node.replace(inputs=(pad.inputs[0], node.inputs[1]))
         if node.op == "Conv2D":

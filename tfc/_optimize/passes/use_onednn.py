@@ -1,8 +1,8 @@
-"""Runs each convolution, with its bias, residual and activation, as one kernel of oneDNN.
+"""Gives oneDNN the matrix products, and each convolution with its bias, residual and activation.
 
-TensorFlow chooses these kernels itself only on some processors, and only for weights that lie in
-the graph. They are in the library all the same, and a node can ask for one by its label. Their ops
-are private and change between releases, so this pass is never saved.
+TensorFlow's own rewrite to these kernels is off, since it places some that are wrong. They are in
+the library all the same, and a node can ask for one by its label. Their ops are private and change
+between releases, so this pass is never saved. They lose a NaN, so they need `guard_values`.
 """
 
 from collections import Counter
@@ -13,13 +13,18 @@ from tfc._analysis.kernels import kernels_of
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import op_definition
 from tfc._optimize.ir.shapes import has_pixels, infer_shapes
+from tfc._optimize.passes.guard_values import are_moderate, guarded
 from tfc._protos import PartialShape
 from tfc._tensor import Tensor
 
 _CONV, _DEPTHWISE = "_MklNativeFusedConv2D", "_MklNativeFusedDepthwiseConv2dNative"
 _FUSED = {"Conv2D": _CONV, "DepthwiseConv2dNative": _DEPTHWISE}
+_MATMUL = "_MklNativeFusedMatMul"
+_LABEL = "MklNameChangeOp"
+_LEAST_WEIGHTS = 2**14
+"""A smaller product is done before one of these kernels has started."""
 _ACTIVATIONS = frozenset({"Relu", "Relu6"})
-_SWISH_RANKS = range(1, 6)
+_RANKS = range(1, 6)
 """oneDNN describes a tensor in an array of fixed size, and the kernel does not check the rank."""
 _KEEP_THE_BATCH = _ACTIVATIONS | {*_FUSED, "BiasAdd", "Sigmoid", "Tanh", "MaxPool", "AvgPool"}
 
@@ -27,20 +32,69 @@ _KEEP_THE_BATCH = _ACTIVATIONS | {*_FUSED, "BiasAdd", "Sigmoid", "Tanh", "MaxPoo
 def use_onednn(body: Body) -> None:
     if not kernels_of(_CONV):
         raise UnsupportedError("this libtensorflow has no oneDNN kernels")
+    placed = [_place_products(body), place_convolutions(body)]
+    if not any(placed):
+        raise UnsupportedError("it has no convolution or product that oneDNN can take")
+
+
+def place_convolutions(body: Body) -> bool:
+    """Return whether there was one that oneDNN can take."""
     shape_of = infer_shapes(body)
     fuser = _Fuser(body, body.reader_counts(), shape_of, _batch_origins(body))
     for name, node in body.in_order():
         is_plain = not node.controls and node.dtypes == [_dtypes.float32]
         if is_plain and (fused := fuser.fused(node)):
-            body.nodes[name] = fused
+            body.nodes[name] = guarded(fused)
     body.prune()
-    if not (kernels := [name for name, node in body.nodes.items() if node.op in _FUSED.values()]):
-        raise UnsupportedError("it has no convolution that oneDNN can take")
+    kernels = [name for name, node in body.nodes.items() if node.op in _FUSED.values()]
     for name in kernels:
         if b"Add" in body.nodes[name]["fused_ops"]:
             _own_addend(body, name)
         if not all(shape_of(Ref(name)) or [None]):
             _restore_shape(body, name)
+    return bool(kernels)
+
+
+def _place_products(body: Body) -> bool:
+    shape_of, readers = infer_shapes(body), body.reader_counts()
+    kernels: dict[str, Node] = {}
+    for name, node in body.in_order():
+        if node.dtypes != [_dtypes.float32]:
+            continue
+        if node.op == "MatMul" and (kernel := _dense_layer(body, name, node)):
+            kernels[name] = kernel
+        elif node.op == "BiasAdd" and not node.controls:
+            product, bias = node.inputs
+            kernel = kernels.get(product.node)
+            is_bare = body.nodes[product.node].op == "MatMul" and readers[product.node] == 1
+            if kernel and is_bare and shape_of(bias) == (shape_of(product) or ())[1:]:
+                kernels[name] = kernel.replace(inputs=(*kernel.inputs[:2], bias))
+        elif _is_batched_product(node, [*map(shape_of, node.inputs)]):
+            kernels[name] = node.replace(op=f"_Mkl{node.op}").with_attrs(_kernel=_LABEL)
+    body.nodes |= {name: guarded(kernel) for name, kernel in kernels.items()}
+    body.prune()
+    return bool(kernels)
+
+
+def _dense_layer(body: Body, name: str, product: Node) -> Node | None:
+    """Only the kernel that adds a bias keeps the weights in its own layout, so it gets zeros."""
+    weights, is_flipped = body.value(product.inputs[1]), product["transpose_b"]
+    if weights is None or weights.size < _LEAST_WEIGHTS or product["transpose_a"]:
+        return None
+    if not are_moderate(weights) or not _is_recent(_CONV):
+        return None
+    zeros = Tensor.zeros([weights.shape[0 if is_flipped else 1]], _dtypes.float32)
+    bias = body.add_constant(f"{name}/bias", zeros)
+    attrs = {"T": _dtypes.float32, "transpose_b": is_flipped, "is_filter_const": True}
+    kernel = Node.of(_MATMUL, *product.inputs, bias, _kernel=_LABEL, **attrs)
+    return _with_steps(kernel.replace(controls=product.controls), [b"BiasAdd"])
+
+
+def _is_batched_product(node: Node, shapes: list[PartialShape]) -> bool:
+    if node.op not in ("BatchMatMulV2", "Einsum") or len(shapes) != 2 or not _is_recent(_CONV):
+        return False
+    is_plain = node.op != "Einsum" or b"." not in node["equation"]
+    return is_plain and all(len(shape or ()) in _RANKS for shape in shapes)
 
 
 def _own_addend(body: Body, name: str) -> None:
@@ -114,6 +168,8 @@ class _Fuser:
         is_usual = (conv["data_format"], conv["dilations"]) == (b"NHWC", [1, 1, 1, 1])
         if weights is None or not is_usual or not shape or shape[3] != weights.shape[2]:
             return None
+        if not are_moderate(weights):
+            return None
         # The kernel mishandles an image that leaves no pixel, or that is only padding.
         keeps_size = conv["padding"] == b"SAME" or (
             conv["padding"] == b"VALID" and weights.shape[:2] == (1, 1)
@@ -126,7 +182,7 @@ class _Fuser:
             T=_dtypes.float32,
             strides=conv["strides"],
             is_filter_const=True,
-            _kernel="MklNameChangeOp",
+            _kernel=_LABEL,
         )
         fused = _with_steps(fused.replace(controls=conv.controls), [b"BiasAdd"])
         if conv["padding"] != b"EXPLICIT":
@@ -160,7 +216,7 @@ class _Fuser:
         sigmoid = self._body.nodes[gate.node]
         if (sigmoid.op, sigmoid.inputs, sigmoid.controls) != ("Sigmoid", (source,), ()):
             return None
-        if self._readers[gate.node] > 1 or len(self._shape_of(source) or ()) not in _SWISH_RANKS:
+        if self._readers[gate.node] > 1 or len(self._shape_of(source) or ()) not in _RANKS:
             return None
         alone = Node.of("_MklSwish", source, T=_dtypes.float32)
         fused = self._extended(source, "_MklSwish", readers=2) if _is_recent(_CONV) else None
@@ -168,7 +224,7 @@ class _Fuser:
 
 
 def _is_recent(op: str) -> bool:
-    """An older convolution lacks this attribute, and may not take a swish either."""
+    """An older convolution lacks this attribute, and its library gets no other kernel."""
     return any(attr.name == "TArgs" for attr in op_definition(op).attr)
 
 

@@ -1,0 +1,84 @@
+"""Random graphs take every route, and must give the original's results and errors on any input.
+
+CI runs these with oneDNN's rewrite off and on. A new back end joins the routes of `routes.py`.
+"""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from tests.optimize.bodies import batch_sizes
+from tests.optimize.random_nets import Net, RiskyNet
+from tests.optimize.routes import (
+    COMPILED_ROUTES,
+    ROUTES,
+    assert_same,
+    forced,
+    model_of,
+    outcome,
+    stored,
+)
+
+SEEDS = (0, 1, 2, 4, 5, 12)
+COMPILED_SEEDS = range(10, 14)  # Each compilation takes a good part of a second.
+UNUSUAL = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e30, 1e12, 0, 1e-30]
+
+
+def calls(net):
+    """Yield the label and the inputs of an ordinary call, and then of all the others."""
+
+    def call(size=2, side=8):
+        ids = net.rng.integers(2, 3, (size, 4), np.int32, endpoint=True) - 1
+        return {"x": net.image(size, side), "ids": ids}
+
+    yield "ordinary", call()
+    for size in batch_sizes(0, 1, 3):
+        yield f"{size} rows", call(size, 10)
+    for value in UNUSUAL:
+        one, whole = call(), call()
+        one["x"][1, 3, 4, 0] = whole["x"][0] = value
+        yield f"a pixel of {value}", one
+        yield f"an image of {value}", whole
+    for index in (0, 4, 5, -1, 2**31 - 1):
+        (inputs := call())["ids"][1, 2] = index
+        yield f"an index of {index}", inputs
+
+
+def compare(net, routes, folder, *, compiled):
+    """Return how often each route ran, and each kind of outcome came."""
+    inputs = {"x": net.x} | ({"ids": net.ids} if isinstance(net, RiskyNet) else {})
+    outputs = {f"y{place}": output for place, output in enumerate(net.outputs)}
+    original = model_of(folder / "original", net.graph, inputs, outputs, net.assignments)
+    given = {label: {key: call[key] for key in inputs} for label, call in calls(net)}
+    expected = {label: outcome(original, call) for label, call in given.items()}
+    seen = Counter()
+    for name, plan in routes.items():
+        if not (fast := forced(original, plan, given["ordinary"] if compiled else None)):
+            continue
+        seen[name] += 1
+        forms = fast, fast.with_options(timeout=60), *stored(fast, folder / name)
+        for form, signature in zip(("fresh", "timed", "saved", "pickled"), forms, strict=True):
+            for label, call in given.items():
+                assert_same(outcome(signature, call), expected[label], f"{name}, {form}, {label}")
+    for each in expected.values():
+        seen["errors" if isinstance(each, type) else "NaN"] += (
+            isinstance(each, type) or np.isnan(each["y0"]).any()
+        )
+    return seen
+
+
+def test_every_route_gives_the_results_and_the_errors_of_the_original(tmp_path):
+    seen = Counter()
+    for seed in SEEDS:
+        net = RiskyNet(seed) if seed % 3 else Net(seed)
+        seen += compare(net, ROUTES, tmp_path / str(seed), compiled=False)
+    assert seen.keys() == {*ROUTES, "errors", "NaN"}
+
+
+@pytest.mark.library("2.15")
+@pytest.mark.parametrize("seed", COMPILED_SEEDS)
+def test_compiled_routes_give_the_results_and_the_errors_of_the_original(tmp_path, seed):
+    name = [*COMPILED_ROUTES][seed % len(COMPILED_ROUTES)]
+    seen = compare(RiskyNet(seed), {name: COMPILED_ROUTES[name]}, tmp_path, compiled=True)
+    assert seen.keys() == {name, "errors", "NaN"}

@@ -1,0 +1,143 @@
+"""Cases in which a shortcut would change a result or lose an error, on every route."""
+
+import numpy as np
+import pytest
+
+import tfc
+from tests.optimize.bodies import body_of_signature, ops_in, random
+from tests.optimize.routes import COMPILED_ROUTES, ROUTES, assert_same, forced, model_of, outcome
+from tfc._optimize.passes.guard_values import guard_values, is_guarded
+from tfc._optimize.passes.use_onednn import use_onednn
+from tfc._optimize.plan import FREEZING, rewritten
+
+
+@pytest.fixture
+def on_every_route(tmp_path):
+    """Return the outcome of ``build(ops, x, weight)`` on `x`, once all routes are seen to agree."""
+
+    def on_every_route(build, x, dtype=np.float32):
+        graph, assignments, inputs = tfc.Graph(), [], {"x": np.asarray(x, dtype)}
+
+        def weight(value):
+            name = f"weight_{len(assignments)}"
+            handle = graph.ops.VarHandleOp(tfc.float32, np.shape(value), shared_name=name)
+            assignments.append(graph.ops.AssignVariableOp(handle, np.float32(value)))
+            return graph.ops.ReadVariableOp(handle, tfc.float32)
+
+        argument = graph.ops.Placeholder(dtype, [None, *inputs["x"].shape[1:]])
+        y = build(graph.ops, argument, weight)
+        original = model_of(tmp_path, graph, {"x": argument}, {"y": y}, assignments)
+        expected = outcome(original, inputs)
+        routes = {name: forced(original, plan) for name, plan in ROUTES.items()}
+        for name, plan in COMPILED_ROUTES.items():  # Not every library has XLA.
+            routes[name] = forced(original, plan, inputs, may_be_refused=True)
+        for name, fast in routes.items():
+            if fast:
+                assert_same(outcome(fast, inputs), expected, name)
+        return expected if isinstance(expected, type) else expected["y"]
+
+    return on_every_route
+
+
+def layer(ops, x, weight):
+    product = ops.Conv2D(x, weight(random(3, 3, 8, 8)), [1] * 4, "SAME")
+    return ops.Relu(ops.BiasAdd(product, weight(random(8))))
+
+
+def test_a_black_image_that_is_scaled_by_its_maximum_gives_nan(on_every_route):
+    def build(ops, x, weight):
+        return layer(ops, layer(ops, x / ops.Max(x, [0, 1, 2, 3]), weight), weight)
+
+    assert np.isnan(on_every_route(build, np.zeros((1, 6, 6, 8)))).all()
+
+
+def test_an_overflow_deep_in_a_net_gives_nan(on_every_route):
+    def build(ops, x, weight):
+        for _ in range(16):
+            x = layer(ops, x, lambda value: weight(value * 100))
+        return x
+
+    assert np.isnan(on_every_route(build, np.ones((1, 6, 6, 8)))).any()
+
+
+def test_a_residual_may_be_nan(on_every_route):
+    def build(ops, x, weight):
+        product = ops.Conv2D(x, weight(random(3, 3, 8, 8)), [1] * 4, "SAME")
+        return ops.Relu(ops.BiasAdd(product, weight(random(8))) + ops.Tanh(ops.Sqrt(x)))
+
+    assert np.isnan(on_every_route(build, -np.ones((1, 6, 6, 8)))).all()
+
+
+def test_a_product_overflows_before_it_is_scaled_down(on_every_route):
+    def build(ops, x, weight):
+        return ops.MatMul(x, weight([[4]])) * weight(0.125)
+
+    assert on_every_route(build, [[3e38]]) == np.inf
+
+
+def test_a_tiny_shift_after_a_product_is_not_lost_in_a_large_one(on_every_route):
+    def build(ops, x, weight):
+        return -ops.Log((weight(1) - ops.MatMul(x, weight([[1]]))) + weight(1e-9))
+
+    assert on_every_route(build, [[1]]) == pytest.approx(20.72, abs=0.01)
+
+
+@pytest.mark.parametrize("place", ["control input", "IdentityN", "function"])
+def test_a_check_whose_result_is_not_read_still_fails(on_every_route, place):
+    def build(ops, x, weight):
+        check = ops.EnsureShape(ops.Unique(x).y, [1])
+        if place == "IdentityN":
+            return ops.IdentityN([x, check])[0] * weight(2)
+        if place == "function":
+            inner = tfc.Graph()
+            z = inner.ops.Placeholder(x.dtype, [None])
+            y = inner.ops.Identity(z, control_inputs=[inner.ops.EnsureShape(z, [1])])
+            z = inner.to_function("checked", z, y)
+            return ops.PartitionedCall([x], [x.dtype], z)[0]
+        return ops.Identity(x, control_inputs=[check]) * weight(2)
+
+    assert on_every_route(build, [1, 2]) is tfc.errors.InvalidArgumentError
+
+
+def test_a_lookup_that_is_only_measured_still_fails(on_every_route):
+    def build(ops, x, weight):
+        return ops.Fill(ops.Shape(ops.GatherV2(weight([1, 2]), x, 0)), weight(3))
+
+    assert on_every_route(build, [7], np.int32) is tfc.errors.InvalidArgumentError
+
+
+def test_a_pool_over_minus_infinity_gives_the_lowest_number(on_every_route):
+    def build(ops, x, weight):
+        return ops.MaxPool(x, [1, 2, 2, 1], [1] * 4, "VALID")
+
+    assert on_every_route(build, np.full((1, 2, 2, 1), -np.inf)) <= np.finfo(np.float32).min
+
+
+def test_the_power_of_minus_infinity_is_not_a_root(on_every_route):
+    assert on_every_route(lambda ops, x, weight: ops.Pow(x, weight(0.5)), [-np.inf]) == np.inf
+
+
+def test_what_tensorflow_rewrites_in_the_original_is_rewritten_on_every_route(on_every_route):
+    def build(ops, x, weight):
+        x = ops.Reshape(x, [3])
+        rewritten = [x * 0, ops.Log(x + 1), ops.Exp(x) - 1, (1 - x) + 1e-9, ops.Pow(x, 0.5)]
+        return ops.Pack([ops.Log(ops.Abs(each)) for each in rewritten])
+
+    assert np.isfinite(on_every_route(build, [-np.inf, 1e-10, 1])).any()
+
+
+def test_an_integer_division_by_zero_fails(on_every_route):
+    def build(ops, x, weight):
+        return ops.Cast(ops.FloorDiv(np.int32(6), x), tfc.float32) * weight(2)
+
+    assert on_every_route(build, [3, 0], np.int32) is tfc.errors.InvalidArgumentError
+
+
+def test_a_guard_reads_few_of_the_tensors_of_a_deep_net(tmp_path):
+    graph = tfc.Graph()
+    x = y = graph.ops.Placeholder(tfc.float32, [None, 6, 6, 8])
+    for _ in range(24):
+        y = layer(graph.ops, y, lambda value: value / 8)
+    body = body_of_signature(model_of(tmp_path, graph, {"x": x}, {"y": y}))
+    body = rewritten(body, *FREEZING, use_onednn, lambda body: guard_values(body, is_guarded))
+    assert (ops_in(body)["L2Loss"], ops_in(body)["CheckNumerics"]) == (2, 1)
