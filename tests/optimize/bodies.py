@@ -7,7 +7,7 @@ import numpy as np
 import tfc
 from tfc._capi.onednn import onednn_is_on
 from tfc._model.signature import route_of
-from tfc._optimize.engine import Engine, without_fusion
+from tfc._optimize.engine import Engine
 from tfc._optimize.snapshot import Interface, snapshot
 from tfc._session.session import core_of
 
@@ -17,11 +17,6 @@ EVERY_ROUTE = (*GENERAL, "row by row", "compiled", "compiled for sample 0", "com
 
 def random(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype(np.float32)
-
-
-def reference_config():
-    """With oneDNN on, TensorFlow fuses some ops that it then cannot run, or aborts on."""
-    return without_fusion(tfc.Config()) if onednn_is_on() else tfc.Config()
 
 
 def batch_sizes(*sizes):
@@ -39,7 +34,7 @@ def body_of_signature(signature):
 
 
 def runner(body):
-    engine = Engine(body, reference_config())
+    engine = Engine(body, tfc.Config())
     return lambda *values: [*map(np.asarray, engine.run(dict(enumerate(map(tfc.Tensor, values)))))]
 
 

@@ -5,8 +5,10 @@ import pickle
 import numpy as np
 
 import tfc
-from tests.optimize.bodies import body_of_signature, reference_config
-from tfc._model.signature import OptimizedSource, Signature, route_of
+from tests.optimize.bodies import body_of_signature
+from tfc import _protos
+from tfc._model.optimized import OptimizedSource
+from tfc._model.signature import Signature, route_of
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import Executor
 from tfc._optimize.engines import Engines
@@ -20,22 +22,29 @@ ROUTES = {
     "frozen": Plan(),
     "folded": Plan(Executor.INLINE, folded=True),
     "oneDNN": Plan(Executor.SINGLE_THREADED, folded=True, onednn=True),
-    "row by row": Plan(by_rows=True, unfused=True),
+    "row by row": Plan(by_rows=True),
 }
 COMPILED_ROUTES = {"compiled": Plan(), "compiled among oneDNN": ROUTES["oneDNN"]}
 
 
-def model_of(folder, graph, inputs, outputs, assignments=()):
+def kernels_alone():
+    """Return a config in which TensorFlow does not rewrite the graph."""
+    settings = _protos.parse("ConfigProto", tfc.Config().to_proto())
+    settings.graph_options.rewrite_options.disable_meta_optimizer = True
+    return tfc.Config(proto=_protos.serialize(settings))
+
+
+def model_of(folder, graph, inputs, outputs, assignments=(), config=None):
     """Save a graph, and return its signature as TensorFlow's own kernels run it."""
     with tfc.Session(graph) as session:
         session.run([*assignments])
         session.save(folder, signatures={"serving_default": (inputs, outputs)})
-    return tfc.load(folder, config=reference_config()).default_signature
+    return tfc.load(folder, config=config).default_signature
 
 
-def forced(original, plan, compiled_for=None, *, may_be_refused=False):
+def forced(original, plan, compiled_for=None, *, config=None, may_be_refused=False):
     """Return the signature on `plan`, or None if the plan is not for this graph."""
-    route, config = route_of(original), tfc.Config()
+    route, config = route_of(original), config or tfc.Config()
     if compiled_for:
         shapes = tuple(enumerate(compiled_for[key].shape for key in sorted(compiled_for)))
         plan = plan._replace(compiled=(shapes,))

@@ -1,12 +1,22 @@
 """Cases in which a shortcut would change a result or lose an error, on every route."""
 
+from tempfile import mkdtemp
+
 import numpy as np
 import pytest
 
 import tfc
 from tests.optimize.bodies import body_of_signature, ops_in, random
-from tests.optimize.routes import COMPILED_ROUTES, ROUTES, assert_same, forced, model_of, outcome
-from tfc._optimize.passes.guard_values import guard_values, is_guarded
+from tests.optimize.routes import (
+    COMPILED_ROUTES,
+    ROUTES,
+    assert_same,
+    forced,
+    kernels_alone,
+    model_of,
+    outcome,
+)
+from tfc._optimize.passes.guard_values import guard_values
 from tfc._optimize.passes.use_onednn import use_onednn
 from tfc._optimize.plan import FREEZING, rewritten
 
@@ -15,7 +25,7 @@ from tfc._optimize.plan import FREEZING, rewritten
 def on_every_route(tmp_path):
     """Return the outcome of ``build(ops, x, weight)`` on `x`, once all routes are seen to agree."""
 
-    def on_every_route(build, x, dtype=np.float32):
+    def on_every_route(build, x, dtype=np.float32, config=None):
         graph, assignments, inputs = tfc.Graph(), [], {"x": np.asarray(x, dtype)}
 
         def weight(value):
@@ -26,11 +36,13 @@ def on_every_route(tmp_path):
 
         argument = graph.ops.Placeholder(dtype, [None, *inputs["x"].shape[1:]])
         y = build(graph.ops, argument, weight)
-        original = model_of(tmp_path, graph, {"x": argument}, {"y": y}, assignments)
+        original = model_of(
+            mkdtemp(dir=tmp_path), graph, {"x": argument}, {"y": y}, assignments, config
+        )
         expected = outcome(original, inputs)
-        routes = {name: forced(original, plan) for name, plan in ROUTES.items()}
+        routes = {name: forced(original, plan, config=config) for name, plan in ROUTES.items()}
         for name, plan in COMPILED_ROUTES.items():  # Not every library has XLA.
-            routes[name] = forced(original, plan, inputs, may_be_refused=True)
+            routes[name] = forced(original, plan, inputs, config=config, may_be_refused=True)
         for name, fast in routes.items():
             if fast:
                 assert_same(outcome(fast, inputs), expected, name)
@@ -82,8 +94,17 @@ def test_a_tiny_shift_after_a_product_is_not_lost_in_a_large_one(on_every_route)
     assert on_every_route(build, [[1]]) == pytest.approx(20.72, abs=0.01)
 
 
+def test_a_check_that_is_only_a_control_input_still_fails(on_every_route):
+    def build(ops, x, weight):
+        return ops.Neg(x, control_inputs=[ops.EnsureShape(x, [1])])
+
+    assert on_every_route(build, [1, 2]) is tfc.errors.InvalidArgumentError
+
+
 @pytest.mark.parametrize("place", ["control input", "IdentityN", "function"])
-def test_a_check_whose_result_is_not_read_still_fails(on_every_route, place):
+def test_a_check_whose_result_is_not_read_fails_as_in_the_original(on_every_route, place):
+    """TensorFlow's graph optimiser drops such a check from all but the smallest graphs."""
+
     def build(ops, x, weight):
         check = ops.EnsureShape(ops.Unique(x).y, [1])
         if place == "IdentityN":
@@ -91,12 +112,12 @@ def test_a_check_whose_result_is_not_read_still_fails(on_every_route, place):
         if place == "function":
             inner = tfc.Graph()
             z = inner.ops.Placeholder(x.dtype, [None])
-            y = inner.ops.Identity(z, control_inputs=[inner.ops.EnsureShape(z, [1])])
-            z = inner.to_function("checked", z, y)
-            return ops.PartitionedCall([x], [x.dtype], z)[0]
+            y = inner.ops.Neg(z, control_inputs=[inner.ops.EnsureShape(z, [1])])
+            return ops.PartitionedCall([x], [x.dtype], inner.to_function("checked", z, y))[0]
         return ops.Identity(x, control_inputs=[check]) * weight(2)
 
-    assert on_every_route(build, [1, 2]) is tfc.errors.InvalidArgumentError
+    assert on_every_route(build, [1, 2]).shape == (2,)
+    assert on_every_route(build, [1, 2], config=kernels_alone()) is tfc.errors.InvalidArgumentError
 
 
 def test_a_lookup_that_is_only_measured_still_fails(on_every_route):
@@ -113,17 +134,28 @@ def test_a_pool_over_minus_infinity_gives_the_lowest_number(on_every_route):
     assert on_every_route(build, np.full((1, 2, 2, 1), -np.inf)) <= np.finfo(np.float32).min
 
 
-def test_the_power_of_minus_infinity_is_not_a_root(on_every_route):
-    assert on_every_route(lambda ops, x, weight: ops.Pow(x, weight(0.5)), [-np.inf]) == np.inf
-
-
-def test_what_tensorflow_rewrites_in_the_original_is_rewritten_on_every_route(on_every_route):
+@pytest.mark.parametrize("is_variable", [False, True])
+def test_the_power_of_minus_infinity_is_not_a_root(on_every_route, is_variable):
     def build(ops, x, weight):
-        x = ops.Reshape(x, [3])
-        rewritten = [x * 0, ops.Log(x + 1), ops.Exp(x) - 1, (1 - x) + 1e-9, ops.Pow(x, 0.5)]
-        return ops.Pack([ops.Log(ops.Abs(each)) for each in rewritten])
+        return ops.Pow(x, weight(0.5) if is_variable else np.float32(0.5))
 
-    assert np.isfinite(on_every_route(build, [-np.inf, 1e-10, 1])).any()
+    assert on_every_route(build, [-np.inf]) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("formula", "x"),
+    [
+        (lambda ops, x: x * 0, np.nan),
+        (lambda ops, x: ops.Exp(x) - 1, 1e-10),
+        (lambda ops, x: (x * 1e-30) * 1e30, 1e-20),
+    ],
+    ids=["times zero", "exp minus one", "two scales"],
+)
+def test_what_tensorflow_rewrites_in_the_original_is_rewritten_alike(on_every_route, formula, x):
+    def build(ops, x, weight):
+        return formula(ops, ops.Reshape(x, [1]) * weight(1))
+
+    assert on_every_route(build, [x]) == pytest.approx(np.nan_to_num(x), rel=1e-4, abs=0)
 
 
 def test_an_integer_division_by_zero_fails(on_every_route):
@@ -139,5 +171,5 @@ def test_a_guard_reads_few_of_the_tensors_of_a_deep_net(tmp_path):
     for _ in range(24):
         y = layer(graph.ops, y, lambda value: value / 8)
     body = body_of_signature(model_of(tmp_path, graph, {"x": x}, {"y": y}))
-    body = rewritten(body, *FREEZING, use_onednn, lambda body: guard_values(body, is_guarded))
+    body = rewritten(body, *FREEZING, use_onednn, guard_values)
     assert (ops_in(body)["L2Loss"], ops_in(body)["CheckNumerics"]) == (2, 1)

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.optimize.bodies import body_of, ops_in, random, reference_config, run
+from tests.optimize.bodies import body_of, ops_in, random, run
+from tests.optimize.routes import kernels_alone
 from tests.optimize.test_passes import after, compiling, outside_clusters
-from tfc import _protos
 from tfc._capi.onednn import onednn_is_on
 from tfc._optimize.passes.compile_clusters import COMPILABLE
 from tfc._optimize.plan import rewritten
@@ -114,12 +114,6 @@ def compared(cases, real):
         if (is_off := ~np.isclose(ours, theirs, 1e-4, 2e-38, equal_nan=True)).any():
             differences[name] = ours[is_off][0], np.asarray(theirs)[is_off][0]
     return ops_in(body).keys(), differences
-
-
-def kernels_alone():
-    settings = _protos.parse("ConfigProto", reference_config().to_proto())
-    settings.graph_options.rewrite_options.disable_meta_optimizer = True
-    return tfc.Config(proto=_protos.serialize(settings))
 
 
 @pytest.mark.skipif(onednn_is_on(), reason="TensorFlow would put oneDNN's kernels for its own")

@@ -13,7 +13,6 @@ from tests.optimize.bodies import (
     body_of_signature,
     ops_in,
     random,
-    reference_config,
     run,
 )
 from tfc._optimize.ir.writing import write_graph
@@ -32,7 +31,7 @@ def after(passes, build, *values):
     inputs = [graph.ops.Placeholder(value.dtype, [None, *value.shape[1:]]) for value in values]
     outputs = build(graph.ops, *inputs)
     outputs = outputs if isinstance(outputs, list) else [outputs]
-    with tfc.Session(graph, reference_config()) as session:
+    with tfc.Session(graph) as session:
         body = rewritten(body_of(session, inputs, outputs), *FREEZING, *passes)
         expected = session.run(outputs, dict(zip(inputs, values, strict=True)))
     assert_close(run(body, *values), expected)

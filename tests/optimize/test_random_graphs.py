@@ -11,7 +11,6 @@ from tests.optimize.bodies import (
     batch_sizes,
     body_of,
     ops_in,
-    reference_config,
     runner,
 )
 from tests.optimize.random_nets import Net
@@ -28,7 +27,7 @@ COMPILED_SEEDS = range(3)  # Each compilation takes a good part of a second.
 @contextlib.contextmanager
 def opened(seed):
     net = Net(seed)
-    with tfc.Session(net.graph, reference_config()) as session:
+    with tfc.Session(net.graph) as session:
         session.run(net.assignments)
         yield net, session, body_of(session, [net.x], net.outputs)
 

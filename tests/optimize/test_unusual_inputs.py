@@ -13,11 +13,9 @@ from tests.optimize.bodies import (
     chosen,
     ops_in,
     random,
-    reference_config,
     run,
 )
 from tests.optimize.test_passes import after, compiling, outside_clusters
-from tests.support.processes import run_python
 from tfc import _protos
 from tfc._analysis.residuals import has_fusable_sum
 from tfc._capi.onednn import onednn_is_on
@@ -64,7 +62,7 @@ def test_onednn_does_not_hide_a_pixel_that_is_not_finite(tmp_path, winners, valu
     with tfc.Session(graph) as session:
         session.save(tmp_path / "original", signatures={"serving_default": ({"x": x}, {"y": y})})
     winners("folded", *routes)
-    original = tfc.load(tmp_path / "original", config=reference_config()).default_signature
+    original = tfc.load(tmp_path / "original").default_signature
     fast = tfc.load(tmp_path / "original").default_signature.optimize()
     assert chosen(fast) == routes
     fast.save(tmp_path / "fast")
@@ -122,7 +120,7 @@ def test_no_sum_is_fused_into_tensorflow_s_faulty_kernel(tmp_path, winners, kind
     else:
         y = leaky_residual(graph.ops, x, kind)
     images = random(1, 6, 6, 8)
-    with tfc.Session(graph, reference_config()) as session:
+    with tfc.Session(graph) as session:
         session.save(tmp_path / "original", signatures={"serving_default": ({"x": x}, {"y": y})})
         expected = {"y": session.run(y, {x: images})}
     winners("frozen", "folded", "single-threaded" * (not in_loop), "inline")
@@ -133,21 +131,6 @@ def test_no_sum_is_fused_into_tensorflow_s_faulty_kernel(tmp_path, winners, kind
         assert_close(signature(images), expected)
     with tfc.load(tmp_path / "fast") as saved:  # As TensorFlow itself would run it.
         assert not has_fusable_sum(_protos.parse("GraphDef", saved.graph.to_graph_def()))
-
-
-@pytest.mark.library("2.15")
-@pytest.mark.parametrize("onednn", [False, True])
-def test_the_unfused_route_is_tried_only_where_onednn_is_on(models, tmp_path, onednn):
-    code = """
-        import sys, tfc
-        from tfc._optimize import search
-        search.race = lambda ours, theirs, seconds: [0.5]
-        tfc.load(sys.argv[1]).default_signature.optimize().save(sys.argv[2])
-        trace = tfc.load(sys.argv[2]).default_signature.trace([[0.5] * 32])
-        print(any("FusedMatMul" in op.type for op in trace.ops))
-    """
-    env = {"TF_ENABLE_ONEDNN_OPTS": int(onednn)}
-    assert run_python(code, models("dense"), tmp_path, env=env) == f"{not onednn}\n"
 
 
 @pytest.mark.library("2.15")

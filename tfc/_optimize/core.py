@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from tfc import errors
-from tfc._capi.onednn import onednn_is_on
 from tfc._capi.session import RunExtras
 from tfc._graph import Operation, Output
 from tfc._locks import ProcessLock
@@ -21,6 +20,7 @@ from tfc._tensor import Tensor
 
 _Values = tuple[object, ...]
 _Call = Callable[[_Values], list[Tensor]]
+_PLAIN = Plan(Executor.POOLED)
 _STOPPED = (errors.CancelledError, errors.DeadlineExceededError, errors.ResourceExhaustedError)
 
 
@@ -130,7 +130,6 @@ class _FastRun:
 
     def _with_fallback(self, run: Run, extras: RunExtras | None) -> _Call:
         call, pooled = run.quickest_call(extras), self._pooled
-        plain = Plan(Executor.POOLED, unfused=onednn_is_on())
 
         def call_or_fall_back(values: _Values) -> list[Tensor]:
             try:
@@ -139,6 +138,6 @@ class _FastRun:
                 raise
             except errors.Error:
                 pass
-            return pooled(plain).run(values, extras)
+            return pooled(_PLAIN).run(values, extras)
 
         return call_or_fall_back

@@ -5,7 +5,6 @@ import enum
 from collections.abc import Mapping, Sequence
 
 from tfc import _protos
-from tfc._capi.onednn import turn_fusion_off
 from tfc._graph import Output
 from tfc._optimize.ir import Body, UnsupportedError
 from tfc._optimize.ir.writing import Written, write_graph
@@ -37,13 +36,6 @@ class Executor(enum.StrEnum):
             message.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
         proto = _protos.serialize(message)
         return dataclasses.replace(config, proto=proto, inline=True, inter_op_threads=None)
-
-
-def without_fusion(config: Config) -> Config:
-    """oneDNN's fused kernels are slower to start than a small layer, and lose a NaN in a Relu."""
-    message = _protos.parse("ConfigProto", config.to_proto())
-    turn_fusion_off(message)
-    return dataclasses.replace(config, proto=_protos.serialize(message))
 
 
 def check_untimed(config: Config) -> None:

@@ -6,16 +6,16 @@ from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from tfc._capi.onednn import onednn_is_on
-from tfc._optimize.engine import Engine, Executor, check_untimed, without_fusion
-from tfc._optimize.ir import Body, Node
+from tfc._optimize.engine import Engine, Executor, check_untimed
+from tfc._optimize.ir import Body
 from tfc._optimize.passes.compile_clusters import compile_clusters
 from tfc._optimize.passes.drop_identities import drop_identities
 from tfc._optimize.passes.fix_shapes import fix_shapes
 from tfc._optimize.passes.fold_constants import fold_constants
 from tfc._optimize.passes.fold_scales import fold_scales
 from tfc._optimize.passes.freeze_variables import freeze_variables
+from tfc._optimize.passes.guard_values import PRODUCTS, guard_values
 from tfc._optimize.passes.keep_norms_apart import keep_norms_apart
-from tfc._optimize.passes.guard_values import PRODUCTS, guard_values, is_guarded
 from tfc._optimize.passes.keep_sums_apart import keep_sums_apart
 from tfc._optimize.passes.merge_padding import merge_padding
 from tfc._optimize.passes.use_onednn import place_convolutions, use_onednn
@@ -65,13 +65,8 @@ class Plan(NamedTuple):
     """None leaves it to the model's config."""
     onednn: bool = False
     by_rows: bool = False
-    unfused: bool = False
     compiled: tuple[Shapes, ...] = ()
     folded: bool = False
-
-    @property
-    def uses_onednn(self) -> bool:
-        return self.onednn or (not self.unfused and onednn_is_on())
 
     def general_engine(self, body: Body, config: Config) -> Engine:
         """Return what runs a call of any shape."""
@@ -80,7 +75,7 @@ class Plan(NamedTuple):
             check_untimed(config)
             check_rows_are_separate(body)
         body = rewritten(body, use_onednn) if self.onednn else body
-        return self._engine(rewritten(body, self._guard), config, by_rows=self.by_rows)
+        return self._engine(rewritten(body, guard_values), config, by_rows=self.by_rows)
 
     def compiled_engine(self, body: Body, config: Config, shapes: Shapes) -> Engine:
         """Return what runs the calls of these shapes. It compiles in its first run."""
@@ -88,21 +83,11 @@ class Plan(NamedTuple):
         body = folded_form(body) if self.folded else body
         narrowed = rewritten(body, partial(fix_shapes, shapes=dict(shapes)))
         has_kernels = self.onednn and place_convolutions(narrowed)  # XLA takes the products.
-        guard_values(narrowed, lambda node: is_guarded(node) or node.op in _SUMMED_BY_XLA)
+        guard_values(narrowed, also=_SUMMED_BY_XLA)
         compile_clusters(narrowed, _LEAST_NODES_AMONG_KERNELS if has_kernels else 1)
         return self._engine(narrowed, config)
 
-    def _guard(self, body: Body) -> None:
-        """Where TensorFlow has oneDNN on, it may itself fuse a Relu into any product."""
-        is_fused = onednn_is_on() and not self.unfused
-
-        def needs_guard(node: Node) -> bool:
-            return is_guarded(node) or (is_fused and node.op in PRODUCTS)
-
-        guard_values(body, needs_guard)
-
     def _engine(self, body: Body, config: Config, *, by_rows: bool = False) -> Engine:
         body = rewritten(body, keep_sums_apart, keep_norms_apart) if onednn_is_on() else body
-        config = without_fusion(config) if self.unfused else config
         config = self.executor.applied_to(config) if self.executor else config
         return Engine(body, config, by_rows=by_rows)

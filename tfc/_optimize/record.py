@@ -19,7 +19,7 @@ from tfc._optimize.report import Report, Trial
 FORMAT = 2
 
 _Step: TypeAlias = dict[str, Any]
-_FLAGS = {"folded": "folded", "oneDNN": "onednn", "row by row": "by_rows", "unfused": "unfused"}
+_FLAGS = {"folded": "folded", "oneDNN": "onednn", "row by row": "by_rows"}
 """By the name of a step, the field of a plan that says whether it is taken."""
 
 
@@ -84,7 +84,7 @@ def _plan(steps: list[_Step]) -> Plan:
 
 def _steps_of_format_1(fields: dict[str, Any]) -> list[_Step]:
     """Format 1 had a key for each kind of step. Its graph was stored with its scales folded."""
-    flags = {field: fields.get(field, False) for field in ("onednn", "by_rows", "unfused")}
+    flags = {field: fields.get(field, False) for field in ("onednn", "by_rows")}
     executor = fields["executor"] and Executor(fields["executor"])
     return _steps(Plan(executor=executor, compiled=fields["compiled"], **flags))
 

@@ -8,7 +8,6 @@ from typing import Any
 from tqdm import tqdm
 
 from tfc import errors
-from tfc._capi.onednn import onednn_is_on
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import Engine, Executor
 from tfc._optimize.engines import Engines
@@ -71,7 +70,6 @@ class Search:
         yield "row by row", self._try_rows
         yield "single-threaded", partial(self._try_plan, {"executor": Executor.SINGLE_THREADED})
         yield "inline", partial(self._try_plan, {"executor": Executor.INLINE})
-        yield "unfused", self._try_unfused
         shapes = [sample.shapes for sample in self._judge.samples]
         for index in map(shapes.index, dict.fromkeys(shapes)):
             name = "compiled" if len(shapes) == 1 else f"compiled for sample {index}"
@@ -105,11 +103,6 @@ class Search:
         if not any(shape and shape[0] > 1 for shape in shapes):
             raise UnsupportedError("no sample has several rows")
         self._try_plan({"by_rows": True}, name)
-
-    def _try_unfused(self, name: str) -> None:
-        if not onednn_is_on():
-            raise UnsupportedError("TensorFlow has oneDNN off")
-        self._try_plan({"unfused": True}, name)
 
     def _try_general(self, name: str, body: Body, plan: Plan) -> None:
         engine = self._judge.checked(body, partial(plan.general_engine, config=self._config))

@@ -17,6 +17,7 @@ from tfc._optimize.ir.node import TABLES, VARIABLES, is_opaque
 from tfc._optimize.ir.reading import read_graph
 from tfc._optimize.ir.writing import reveal_weights
 from tfc._optimize.passes.inline_calls import inline_calls
+from tfc._optimize.passes.shield_small_graph import LEAST_NODES_FOR_GRAPPLER, shield_small_graph
 from tfc._route.core import Core
 from tfc._session.core import SessionCore
 from tfc._suggest import quoted
@@ -57,6 +58,8 @@ def snapshot(core: Core, interface: Interface) -> Body:
         raise UnsupportedError(f"it may change state, with {quoted(writers)}")
     if isinstance(core, SessionCore) and not core.optimizes_whole_graph:
         _hide_constants(body)
+    if len(graph_def.node) < LEAST_NODES_FOR_GRAPPLER:
+        shield_small_graph(body)
     inline_calls(body)
     _read_state(body, core)
     if isinstance(core, SessionCore):

@@ -124,7 +124,7 @@ def _portable(route: Route) -> tuple[Written, SignatureSpec, bytes]:
 
 
 def _reopened(core: SessionCore, spec: SignatureSpec, record: Record) -> FastCore | None:
-    if record.platform == this_platform() and (record.plan != Plan() or Plan().uses_onednn):
+    if record.platform == this_platform() and record.plan != Plan():
         with contextlib.suppress(errors.Error, UnsupportedError):
             return _opened(core, spec, record)
     return None

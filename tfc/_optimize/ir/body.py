@@ -42,6 +42,11 @@ class Body:
     def add_constant(self, name: str, value: object, *, is_weight: bool = False) -> Ref:
         return self.add(name, Node.constant(value, is_weight=is_weight))
 
+    def add_reader(self, tensors: list[Ref]) -> str:
+        """Add a node that does nothing with `tensors`, but that TensorFlow will not drop."""
+        always, dtypes = self.add_constant("always", True), [*map(self.dtype, tensors)]
+        return self.add("reader", Node.of("Assert", always, *tensors, T=dtypes)).node
+
     def dtype(self, ref: Ref) -> DType:
         return self.nodes[ref.node].dtypes[ref.port]
 

@@ -29,12 +29,9 @@ def fix_shapes(body: Body, shapes: Mapping[int, tuple[int, ...]]) -> None:
                 waits = () if name in unconditional else tuple(node.sources)
                 body.nodes[name] = Node.constant(value).replace(controls=waits)
                 measured |= dict.fromkeys(node.inputs if name in unconditional else ())
-    # A tensor that was only measured is still computed, since that may fail. TensorFlow would
-    # drop it unless an op with state reads it.
+    # A tensor that was only measured is still computed, since that may fail.
     needed = {name for name, _ in body.in_order()}
     if unread := [ref for ref in measured if ref.node not in needed]:
-        dtypes = [*map(body.dtype, unread)]
-        reader = Node.of("Assert", body.add_constant("true", True), *unread, T=dtypes)
-        body.effects.append(body.add("measured", reader).node)
+        body.effects.append(body.add_reader(unread))
     drop_identities(body)
     fold_constants(body)

@@ -7,7 +7,7 @@ the weights carry that bound through the next several layers.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Container
 from functools import partial
 from typing import Any
 
@@ -40,16 +40,13 @@ def guarded(node: Node) -> Node:
     return node.with_attrs(**{_MARK: True})
 
 
-def is_guarded(node: Node) -> bool:
-    return _MARK in node.attrs
-
-
 def are_moderate(weights: NDArray[Any]) -> bool:
     """Whether a guard can vouch for a layer with these weights."""
     return _magnitude(weights) * math.sqrt(weights.size) <= LARGEST_FACTOR
 
 
-def guard_values(body: Body, needs_guard: Callable[[Node], bool]) -> None:
+def guard_values(body: Body, also: Container[str] = ()) -> None:
+    """Guard the nodes that are marked, and `also` all those of some ops."""
     bounds = _Bounds(body)
     upstream: dict[str, frozenset[Ref]] = {}  # The measures that each node relies on.
     in_tf1_flow = body.tf1_flow()
@@ -58,7 +55,7 @@ def guard_values(body: Body, needs_guard: Callable[[Node], bool]) -> None:
     check = partial(_check, body, is_strict=is_strict)
     for name, node in body.in_order():
         measures = []
-        for ref in node.inputs if needs_guard(node) else ():
+        for ref in node.inputs if _MARK in node.attrs or node.op in also else ():
             if body.dtype(ref) in (float32, float64) and not bounds.of(ref) <= _SAFE:
                 measures.append(_measure(body, ref))
                 bounds.known[ref] = _CHECKED_STRICTLY if is_strict else _CHECKED
