@@ -44,7 +44,7 @@ def app(
 
     Args:
         batch_size: Join requests into runs of up to this many rows, as `Signature.with_batching`
-            does. The rows of each model must not depend on each other.
+            does.
         max_delay: The most seconds that a request waits for others to join it.
         max_queue: The most requests under way for one model. Others get status 429.
         max_body_bytes: The largest body. A larger one gets status 413.

@@ -224,7 +224,5 @@ def test_rows_that_differ_in_a_scalar_input_run_apart(signature):
 
 def test_one_huge_row_does_not_size_its_whole_batch(load):
     rows = [[0.0] * 10**6] + [[1.0]] * 10**5
-    results = load("batch_probe").default_signature.batches(
-        {"x": rows, "steps": [0] * len(rows)}, len(rows)
-    )
+    results = load("doubled_rows").default_signature.batches({"x": rows}, len(rows))
     assert sum(len(result["y"]) for result in results) == len(rows)

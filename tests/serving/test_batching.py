@@ -22,7 +22,7 @@ FOREVER = 2**62
 
 @pytest.fixture
 def model(models):
-    with tfc.load(models("batch_probe")) as model:
+    with tfc.load(models("row_counter")) as model:
         yield model
 
 
@@ -94,29 +94,29 @@ def together(shared, calls):
 
 def test_calls_join_up_to_the_batch_size_and_each_gets_its_own_rows(shared):
     calls = [probe(*[[10 * i + row] for row in range(n)]) for i, n in enumerate([1, 3, 4, 2, 9, 1])]
-    results = together(shared, calls)
-    assert [result["batch"].tolist()[0] for result in results] == [8, 8, 8, 2, 9, 1]
+    results, batches = at_once(shared, calls)
+    assert batches == [3, 1, 1, 1]
     for call, result in zip(calls, results, strict=True):
         assert result["y"].tolist() == (2 * np.array(call["x"])).tolist()
 
 
 def test_one_callers_results_outlive_anothers_and_miss_its_writes(shared):
-    first, second = together(shared, [probe([1]), probe([2])])
+    (first, second), batches = at_once(shared, [probe([1]), probe([2])])
     first["y"].numpy()[...] = 0
     first["y"].close()
-    assert (second["y"].tolist(), second["batch"].tolist()) == ([[4]], [2])
+    assert (second["y"].tolist(), batches) == ([[4]], [2])
 
 
 def test_shapes_are_neither_mixed_nor_padded(shared):
     empty = {"x": np.zeros((0, 1)), "steps": []}
     uneven = {"x": [[7], [8]], "steps": [0]}
-    results = together(
+    results, batches = at_once(
         shared, [probe([1]), probe([2, 3]), empty, uneven, probe([4]), probe([5, 6])]
     )
     assert [result["y"].tolist() for result in results] == [
         *([[2]], [[4, 6]], [], [[14], [16]], [[8]], [[10, 12]])
     ]
-    assert [result["batch"].tolist() for result in results] == [[2], [2], [], [2, 2], [2], [2]]
+    assert batches == [2, 2, 1, 1]
 
 
 def test_a_bad_input_fails_its_caller_alone_and_shows_nothing_of_the_others(model, shared):
@@ -134,33 +134,34 @@ def test_a_bad_input_fails_its_caller_alone_and_shows_nothing_of_the_others(mode
 def test_threads_and_tasks_on_several_loops_share_runs(shared):
     def check(number, result):
         assert result["y"].tolist() == [[2 * number]]
-        return result["batch"].item()
 
     def thread(first):
-        return max(check(n, shared(probe([n], steps=50))) for n in range(first, first + 100))
+        for n in range(first, first + 100):
+            check(n, shared(probe([n], steps=50)))
 
     async def task(first):
-        numbers = range(first, first + 100)
-        return max([check(n, await shared.call_async(probe([n], steps=50))) for n in numbers])
+        for n in range(first, first + 100):
+            check(n, await shared.call_async(probe([n], steps=50)))
 
     async def main(threads):
-        async with occupied(shared):
+        async with occupied(shared) as turnstile:
             callers = [threads.submit(thread, first) for first in range(0, 400, 100)]
             callers += [threads.submit(asyncio.run, task(first)) for first in range(400, 800, 100)]
             eventually(lambda: under_way(shared) == 1 + 8)
-        return callers
+        return callers, turnstile.batches[1]
 
     with ThreadPoolExecutor(8) as threads:
-        assert [caller.result() for caller in asyncio.run(main(threads))] == [8] * 8
+        callers, joined = asyncio.run(main(threads))
+        assert ([caller.exception() for caller in callers], joined) == ([None] * 8, 8)
 
 
 @pytest.mark.timeout(120)
 def test_a_lone_caller_does_not_wait_even_after_a_crowd(model):
     shared = model.default_signature.with_batching(max_delay=3600)
     for _ in range(2):
-        assert shared(probe([1]))["batch"].item() == 1
-        assert asyncio.run(shared.call_async(probe([1])))["batch"].item() == 1
-        assert together(shared, [probe([1])] * 5)[0]["batch"].item() == 5
+        assert shared(probe([1]))["y"].item() == 2
+        assert asyncio.run(shared.call_async(probe([1])))["y"].item() == 2
+        assert at_once(shared, [probe([1])] * 5)[1] == [5]
 
 
 def test_a_full_queue_refuses_and_a_cancelled_call_gives_up_its_place(model):
@@ -177,7 +178,7 @@ def test_a_full_queue_refuses_and_a_cancelled_call_gives_up_its_place(model):
             later = asyncio.create_task(shared.call_async(probe([4])))
         return await later, await kept
 
-    assert [result["batch"].item() for result in asyncio.run(main())] == [2, 2]
+    assert [result["y"].item() for result in asyncio.run(main())] == [8, 4]
 
 
 def test_a_timeout_includes_the_wait_and_fails_no_other_call(shared):
@@ -191,7 +192,7 @@ def test_a_timeout_includes_the_wait_and_fails_no_other_call(shared):
                 hasty(probe([3]))
         return await patient
 
-    assert asyncio.run(main())["batch"].item() == 1
+    assert asyncio.run(main())["y"].item() == 2
 
 
 def test_an_endless_call_that_times_out_does_not_take_its_batch_along(shared):
@@ -214,10 +215,9 @@ def test_cancelling_a_call_in_a_running_batch_harms_no_other(shared):
             turnstile.admit(1)
             await turnstile.reached(2)
             cancelled.cancel()
-        return await other
+        return (await other)["y"].tolist(), turnstile.batches[1:]
 
-    result = asyncio.run(main())
-    assert (result["y"].tolist(), result["batch"].tolist()) == ([[4]], [2])
+    assert asyncio.run(main()) == ([[4]], [2])
 
 
 def as_lists(value):
@@ -253,21 +253,6 @@ def test_every_kind_of_value_gives_what_it_does_alone(models, name, calls, runs)
         assert list(map(as_lists, result.values())) == list(map(as_lists, alone.values()))
 
 
-def test_no_calls_join_once_an_output_has_had_other_rows_than_its_input(models):
-    shared = tfc.load(models("repeats")).default_signature.with_batching()
-    shared(x=[3])
-    # Joined, the last two rows would give two, which are both the last caller's.
-    results, _ = at_once(shared, [{"x": [1]}, {"x": [0]}, {"x": [2]}])
-    assert [result["y"].tolist() for result in results] == [[1], [], [2, 2]]
-
-
-def test_calls_whose_output_turns_out_to_have_other_rows_run_alone(models):
-    shared = tfc.load(models("not_by_row")).signatures["distinct"].with_batching()
-    results, batches = at_once(shared, [{"x": [1, 2]}, {"x": [1, 1]}])
-    assert ([result["y"].tolist() for result in results], batches) == ([[1, 2], [1]], [2, 1, 1])
-    assert at_once(shared, [{"x": [1]}, {"x": [2]}])[1] == [1, 1]
-
-
 @pytest.mark.parametrize(
     ("name", "signature", "reason"),
     [
@@ -301,12 +286,10 @@ def test_a_bad_limit_is_named(model, limit, value, kind):
 def test_it_is_a_signature_like_any_other(shared):
     assert shared.trace(probe([1])).result["y"].item() == 2
     assert [result["y"].item() for result in shared.batches(probe([1], [2]), 1)] == [2, 4]
-    for derived in (shared, shared.select("batch"), pickle.loads(pickle.dumps(shared))):
+    for derived in (shared, shared.select("y"), pickle.loads(pickle.dumps(shared))):
         assert isinstance(derived, tfc.Signature)
-        assert together(derived, [probe([1])] * 9)[0]["batch"].item() == 8
-    assert (
-        together(shared.with_batching(max_batch_size=2), [probe([1])] * 3)[0]["batch"].item() == 2
-    )
+        assert at_once(derived, [probe([1])] * 9)[1] == [8, 1]
+    assert at_once(shared.with_batching(max_batch_size=2), [probe([1])] * 3)[1] == [2, 1]
 
 
 def test_closing_the_model_leaves_no_caller_waiting(model, shared):
@@ -350,7 +333,7 @@ def test_exit_answers_the_threads_that_it_waits_for_and_waits_for_no_other(model
         for _ in range(4):
             threading.Thread(target=work).start()
     """
-    assert run_python(code, models("batch_probe")) == "...."
+    assert run_python(code, models("row_counter")) == "...."
 
 
 def test_a_forked_child_is_refused_at_once(models):
@@ -373,4 +356,4 @@ def test_a_forked_child_is_refused_at_once(models):
             os._exit(0)
         os.wait()
     """
-    assert run_python(code, models("batch_probe")) == "..."
+    assert run_python(code, models("row_counter")) == "..."

@@ -110,7 +110,8 @@ def test_sigterm_finishes_the_requests_under_way(models, tmp_path):
         gate.unlink()
         rows = [json.load(item.getresponse())["predictions"][0] for item in clients]
         assert [row["y"] for row in rows] == [0, 2, 4]
-        assert max(row["batch"] for row in rows) == 2
+        assert [row["batch"] for row in rows] == [1, 1, 1]
+        assert "'serving_default' is not batched, since its StridedSlice" in server.log
         assert server.process.wait(PATIENCE) == 0
         assert "version 1 is unloaded" in server.log
 

@@ -13,8 +13,12 @@ _HARMLESS = frozenset(
     Assert CheckNumerics CheckNumericsV2 Case If While StatefulPartitionedCall
     RefEnter RefExit RefIdentity RefMerge RefSwitch
     DisableCopyOnRead ReadVariableOp ResourceGather ResourceGatherNd VarHandleOp VarIsInitializedOp
-    Variable VariableShape VariableV2 HashTable HashTableV2 MutableHashTableV2 LookupTableFind
-    LookupTableFindV2 LookupTableSize LookupTableSizeV2 ReadFile
+    Variable VariableShape VariableV2 HashTable HashTableV2 MutableDenseHashTableV2
+    MutableHashTableOfTensorsV2 MutableHashTableV2 LookupTableExport LookupTableExportV2
+    LookupTableFind LookupTableFindV2 LookupTableSize LookupTableSizeV2 ReadFile
+    SentencepieceDetokenizeOp SentencepieceIdToStringOp SentencepieceOp SentencepieceStringToIdOp
+    SentencepieceTokenizeOp SentencepieceTokenizeWithOffsetsOp SentencepieceVocabSizeOp
+    WordpieceTokenizeWithOffsets
     """.split()  # noqa: SIM905
 )
 """Ops that TensorFlow calls stateful, but that only read, or only call a function."""

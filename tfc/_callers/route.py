@@ -1,8 +1,9 @@
 """A route whose calls share runs: which of them may be joined, and how each gets its own rows."""
 
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
-from typing import TypeAlias
+from typing import NamedTuple
 
 from tfc._callers.batcher import Batcher, Limits
 from tfc._callers.tasks import run_off_loop
@@ -12,12 +13,19 @@ from tfc._description.specs import summary_of
 from tfc._route import Results, Route
 from tfc._route.inputs import REFUSALS, encode
 from tfc._rows.joining import join, row_form, split
+from tfc._rows.mixing import Mixing, mixing_of
 from tfc._rows.stacking import takes_any_batch
 from tfc._session import Trace
 from tfc._tensor import Tensor
 
-Layout: TypeAlias = list[tuple[str, TensorSpec, bool]]
-"""The inputs of a call in a set order, each with its spec and whether it has a batch axis."""
+
+class Layout(NamedTuple):
+    """How calls that give the same inputs are joined."""
+
+    inputs: list[tuple[str, TensorSpec, bool]]
+    """In a set order, each with its spec and whether it has a batch axis."""
+    mixing: Mixing
+    may_join: bool
 
 
 class BatchedRoute(Route):
@@ -68,13 +76,16 @@ class Joiner:
             raise ValueError(
                 f"calls of the signature {route.spec.name!r} cannot be joined: {reason}"
             )
+        with contextlib.suppress(*REFUSALS):  # Now, so that no call waits for the proof.
+            self._runs.layout(tuple(route.required(())))
 
     def job_of(self, inputs: Mapping[str, object]) -> Job:
         """Encode a call. One that is wrong or unusual runs alone, as it would with no batching."""
         feeds, counts = {}, set()
         kind: list[Hashable] = []
         try:
-            for name, spec, has_batch_axis in self._runs.layout(tuple(inputs)):
+            layout = self._runs.layout(tuple(inputs))
+            for name, spec, has_batch_axis in layout.inputs:
                 value = feeds[name] = encode(inputs[name], spec)
                 if has_batch_axis:
                     counts.add(len(value))
@@ -82,7 +93,7 @@ class Joiner:
             (rows,) = counts
         except REFUSALS:
             return Job(inputs, 1, kind=object())
-        return Job(feeds, rows, tuple(kind) if rows and self._runs.is_by_row else object())
+        return Job(feeds, rows, tuple(kind) if rows and layout.may_join else object())
 
 
 def _why_not(route: Route) -> str | None:
@@ -103,7 +114,10 @@ def _layout(route: Route, names: tuple[str, ...]) -> Layout:
     wholes = {item.members for item in route.describe().values()}
     if not all(inputs[name].members in wholes for name in names):
         raise ValueError("the first axis of a part of a sparse or ragged value counts no rows")
-    return [(name, inputs[name].spec, takes_any_batch(inputs[name].spec)) for name in sorted(names)]
+    joined = [name for name in names if takes_any_batch(inputs[name].spec)]
+    mixing = mixing_of(route, names, joined)
+    ordered = [(name, inputs[name].spec, name in joined) for name in sorted(names)]
+    return Layout(ordered, mixing, not mixing.always_mixes())
 
 
 def _contents(value: object) -> Hashable:
@@ -117,32 +131,21 @@ class _Runs:
     def __init__(self, route: Route) -> None:
         self._route = route
         self.layout = functools.lru_cache(maxsize=64)(functools.partial(_layout, route))
-        self.is_by_row = True
-        """False once an output has had another number of rows than its input. In a later batch the
-        numbers might match by chance, and a caller would then get another's rows."""
 
     def __call__(self, jobs: list[Job], timeout: float | None) -> list[Results]:
         timed = self._route if timeout is None else self._route.with_timeout(timeout)
         if len(jobs) == 1:
-            results = timed.run(jobs[0].inputs)
-            if isinstance(jobs[0].kind, tuple):  # The rows of any other were not counted.
-                self._note_rows(results, jobs[0].rows)
-            return [results]
-        if not self.is_by_row:
-            raise ValueError("these calls must run apart")
-        feeds = dict(jobs[0].inputs)
-        for name, spec, has_batch_axis in self.layout(tuple(feeds)):
+            return [timed.run(jobs[0].inputs)]
+        layout = self.layout(tuple(feeds := dict(jobs[0].inputs)))
+        if layout.mixing.mixes(feeds):
+            raise ValueError("calls of these shapes must run apart")
+        for name, spec, has_batch_axis in layout.inputs:
             if has_batch_axis:
                 feeds[name] = join([job.inputs[name] for job in jobs], spec.dtype)
         counts = [job.rows for job in jobs]
-        self._note_rows(results := timed.run(feeds), sum(counts))
+        results = timed.run(feeds)
         answers: list[Results] = [{} for _ in jobs]
         for name, result in results.items():
             for answer, rows in zip(answers, split(result, counts), strict=True):
                 answer[name] = rows
         return answers
-
-    def _note_rows(self, results: Results, count: int) -> None:
-        for result in results.values():
-            if result.shape[:1] != (count,):
-                self.is_by_row = False

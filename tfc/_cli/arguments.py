@@ -256,7 +256,7 @@ def _add_serve(parser: argparse.ArgumentParser) -> None:
     add("--port", type=int, default=8501, help="the port, or 0 for any free one (default: 8501)")
     add("--optimize", action="store_true", help="optimise each version before it takes traffic")
     for option, kind, metavar, summary in [
-        ("--batch-size", _count, "N", "join requests into runs of up to N independent rows"),
+        ("--batch-size", _count, "N", "join requests into runs of up to N rows"),
         ("--max-delay", float, "S", "the most seconds to wait for a batch (default: 0.002)"),
         ("--max-queue", _count, "N", "the most requests under way for a model (default: 1024)"),
         ("--max-body-bytes", _count, "N", "the largest body of a request (default: 64 MiB)"),

@@ -18,6 +18,8 @@ def run_batches(
     """A bad row is refused before any row of its batch has run."""
     rows, cut = range(len(columns.place.numbers)), functools.partial(columns.cut, sources)
     is_plain = all(s.spec.kind == "dense" and takes_any_batch(s.spec) for s in sources.values())
+    is_plain = is_plain and batcher.mixing(sources, sources).never_mixes()
+    columns.limit_padding(batcher, sources)
     try:
         for start in rows[::size]:
             running = rows[start : start + size]

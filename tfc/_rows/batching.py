@@ -2,6 +2,7 @@
 
 Rows are tried together. Those that cannot be stacked are halved until their parts can, which both
 separates rows of different shapes and finds a bad row, at no cost to the rows that are in order.
+Rows that might affect each other's results run one at a time.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tfc._description.groups import Input
 from tfc._route import Route
 from tfc._route.inputs import REFUSALS, remark_on
+from tfc._rows.mixing import Mixing, mixing_of
 from tfc._rows.stacking import common_value, fixed_batch_size, for_each_row, is_stacked, stack
 
 Cut: TypeAlias = Callable[[range], Mapping[str, Any]]
@@ -40,6 +42,13 @@ class Batcher:
 
     def __init__(self, route: Route, shared: Mapping[str, Any]) -> None:
         self.route, self.shared = route, shared
+        self._mixings: dict[tuple[tuple[str, ...], ...], Mixing] = {}
+
+    def mixing(self, names: Collection[str], joined: Collection[str]) -> Mixing:
+        """Return whether rows may share a run, if they give `names` and stack those in `joined`."""
+        if (key := (tuple(names), tuple(joined))) not in self._mixings:
+            self._mixings[key] = mixing_of(self.route, [*names, *self.shared], joined)
+        return self._mixings[key]
 
     def describe(self, names: Collection[str]) -> Mapping[str, Input]:
         if repeated := [name for name in names if name in self.shared]:
@@ -83,4 +92,8 @@ class Batcher:
                 feeds[name] = for_each_row(value, inputs[name].spec, len(rows))
         except REFUSALS as error:
             raise RowError(rows, error, name, remark) from None
+        if len(rows) > 1 and not fixed:
+            repeated = [name for name, value in self.shared.items() if feeds[name] is not value]
+            if self.mixing(columns, [*stacked, *repeated]).mixes(feeds):
+                return 1
         return Batch(rows, feeds, bool(stacked), fixed)

@@ -21,7 +21,7 @@ from tfc._route.inputs import REFUSALS, relabelled
 from tfc._rows.batching import Batcher, RowError
 from tfc._rows.sources import Feature, Source, Sources
 from tfc._rows.splitting import RowsNotRerunError, score_rows
-from tfc._rows.stacking import stack
+from tfc._rows.stacking import stack, takes_any_batch
 from tfc._rows.whole_numbers import allowing_whole_floats
 from tfc._suggest import quoted
 from tfc._tensor import Tensor
@@ -79,8 +79,7 @@ class Columns(abc.ABC):
         self, batcher: Batcher, sources: Sources, keep: Sequence[str], rows: range
     ) -> Iterator[Part]:
         """Yield the results in order, and raise at the first row that has none."""
-        # Where an output may be as wide as its batch, a row's result would depend on the others.
-        self.may_pad = all(map(_has_fixed_rows, batcher.route.outputs.values()))
+        self.limit_padding(batcher, sources)
         try:
             cut = functools.partial(self.cut, sources)
             for part, results, whole in score_rows(batcher, cut, rows):
@@ -88,6 +87,12 @@ class Columns(abc.ABC):
                 yield Part(self.place.of(part), kept, results, whole)
         except RowError as error:
             raise self.located(error, sources) from None
+
+    def limit_padding(self, batcher: Batcher, sources: Sources) -> None:
+        """Keep lists of different lengths apart, if the longest might affect the others."""
+        if any(source.spec.kind == "sparse" for source in sources.values()):
+            joined = [name for name, source in sources.items() if takes_any_batch(source.spec)]
+            self.may_pad = batcher.mixing(sources, joined).may_pad
 
     def cut(self, sources: Sources, rows: range) -> dict[str, Any]:
         return {name: self._input(source, rows) for name, source in sources.items()}
@@ -156,10 +161,6 @@ def naming_column(column: str, rows: range) -> Iterator[None]:
         yield
     except REFUSALS as error:
         raise CellError(rows, error, column) from None
-
-
-def _has_fixed_rows(spec: TensorSpec) -> bool:
-    return spec.kind == "dense" and spec.shape is not None and None not in spec.shape[1:]
 
 
 def in_declared_shape(matrix: Tensor, spec: TensorSpec) -> Tensor:
