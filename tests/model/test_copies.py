@@ -77,6 +77,25 @@ def test_a_changed_model_is_copied_only_from_its_save(own, tmp_path, change):
         pickle.dumps(model)
 
 
+def test_restoring_a_checkpoint_is_a_change(own):
+    model = own("affine")
+    model.session.run("save/restore_all", {"save/Const": f"{model.path}/variables/variables"})
+    with pytest.raises(pickle.PicklingError, match="AssignVariableOp"):
+        pickle.dumps(model)
+
+
+@pytest.mark.library("2.15")
+def test_a_saved_function_that_fills_a_table_is_a_change(own):
+    model = own("anonymous_tables")
+    assert clone(model)(["fig"])["mutable"].tolist() == model(["fig"])["mutable"].tolist() == [-1]
+    model.insert(["fig"])
+    with pytest.raises(pickle.PicklingError, match="LookupTableInsert"):
+        pickle.dumps(model)
+    model.save(model.path, overwrite=True)
+    assert clone(model)(["fig"])["mutable"].tolist() == model(["fig"])["mutable"].tolist() != [-1]
+
+
+@pytest.mark.library("2.15")
 def test_reading_saving_and_optimising_are_no_change(own, tmp_path):
     model = own("tagger")
     model(x=[[1, 2]]), model.encoder.encode(["kiwi"]), model.layers[0].bias.numpy()
@@ -125,6 +144,7 @@ def test_a_change_to_one_unpickled_copy_reaches_no_other(own):
     assert (alone([1])["y"].item(), unused([1])["y"].item()) == (8, 2.5)
 
 
+@pytest.mark.library("2.15")
 def test_files_that_were_copied_again_are_the_same_model(own, models, tmp_path):
     model = own("tagger")
     shutil.rmtree(model.path)

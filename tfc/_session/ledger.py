@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from tfc import _dtypes
 from tfc._analysis.dependencies import function_defs, node_defs, upstream
+from tfc._analysis.ends import VARIABLE_OPS
 from tfc._analysis.keeping import changes_session, takes_memory, writes_saveable
 from tfc._analysis.walk import with_bodies
-from tfc._capi.graph import RawGraph, RawOperation, RawOutput, dtype_code_of, inputs_of
+from tfc._capi.graph import RawGraph, RawOperation, RawOutput, dtype_code_of, inputs_of, type_of
 from tfc._capi.native import RawStep
 from tfc._graph import Operation, Output
 from tfc._graph.operation import raw_ends
@@ -98,10 +99,12 @@ class Ledger:
     def forget_saved(self, saving: Operation) -> None:
         """Forget the runs whose changes `saving` has just written. Call it in `holding_still`."""
         saved = upstream(raw_ends([saving])).operations
+        variables = {raw for raw in self._graph.operations() if type_of(raw) in VARIABLE_OPS}
 
         def is_saved(run: RunKind) -> bool:
-            changes = self._changes_by(run)
-            return all(map(writes_saveable, changes)) and _holders_of_state(run) <= saved
+            # A run with no handle of its own was fed one, which may be any variable's.
+            holders = _holders_of_state(run) or variables
+            return all(map(writes_saveable, self._changes_by(run))) and holders <= saved
 
         self._runs = {run for run in self._runs if not is_saved(run)}
 
