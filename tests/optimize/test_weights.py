@@ -14,6 +14,8 @@ import tfc
 from tests.optimize.bodies import GENERAL, assert_close, chosen, random
 from tests.support.oracle import ORACLE_ENV, ORACLE_PYTHON
 from tests.support.processes import run
+from tfc._optimize.ir import UnsupportedError
+from tfc._optimize.judge import check_agreement
 from tfc._optimize.record import this_platform
 
 STORED = Path(__file__).with_name("stored")
@@ -214,3 +216,30 @@ def test_a_loaded_model_stays_random(models, winners, tmp_path, routes):
     tfc.load(models("noisy")).default_signature.optimize().save(tmp_path)
     model, x = tfc.load(tmp_path), random(1, 4)
     assert model(x)["y"].tolist() != model(x)["y"].tolist()
+
+
+@pytest.mark.parametrize("executor", ["single-threaded", "inline"])
+def test_a_route_on_the_calling_thread_takes_a_subnormal_for_zero_too(winners, tmp_path, executor):
+    graph = tfc.Graph()
+    x = graph.ops.Placeholder(tfc.float32, [None], name="x")
+    graph.ops.Log(x * x, name="y")
+    (file := tmp_path / "log.pb").write_bytes(graph.to_graph_def())
+    original, tiny = tfc.load(file).prune(["x"], ["y"]), np.float32([1e-20, 1e-15])
+    winners(executor)
+    fast = original.optimize(np.float32([2]))
+    assert chosen(fast) == [executor]
+    assert_close(fast(tiny), original(tiny))
+    assert (tiny * tiny).all(), "the caller's own arithmetic must stay as it was"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "size"),
+    [
+        ([1.0, 2.5, np.nan], [1.0, 2.0, np.nan], "by 0.5, where the largest is 2"),
+        ([1.0, np.inf], [1.0, 2.0], "in their NaNs or infinities"),
+        ([1, 2, 3], [1, 2, 4], "in 1 of 3 values"),
+    ],
+)
+def test_a_rejection_gives_the_size_of_the_difference(ours, theirs, size):
+    with pytest.raises(UnsupportedError, match=f"differ from the original's {size}$"):
+        check_agreement([tfc.Tensor(ours)], [tfc.Tensor(theirs)])

@@ -109,8 +109,13 @@ class CallableBase:
     def __call__(self, /, *args: object, **inputs: object) -> dict[str, Tensor]: ...
 
 class SessionGate:
-    def __new__(cls, session: int, owner: object, on_idle: Callable[[], None], /) -> Self:
-        """`on_idle` is called as the last run ends, if the gate has been shut by then."""
+    def __new__(
+        cls, session: int, owner: object, on_idle: Callable[[], None], is_inline: bool, /
+    ) -> Self:
+        """`on_idle` is called as the last run ends, if the gate has been shut by then.
+
+        If the session `is_inline`, each run takes subnormal floats for zero, as a pool's would.
+        """
 
     @property
     def running(self) -> int: ...

@@ -33,17 +33,18 @@ def _options(config: bytes) -> Pointer:
 class RawSession:
     """Owns a TF_Session, which is deleted once it is closed or dropped and its last run ends."""
 
-    def __init__(self, pointer: Pointer, graph: RawGraph) -> None:
+    def __init__(self, pointer: Pointer, graph: RawGraph, *, is_inline: bool = False) -> None:
         self._graph = graph
         self._busy = threading.Lock()  # Held until the last run of a closed session ends.
         self._busy.acquire()
-        self._gate = native.SessionGate(address_of(pointer), pointer, self._busy.release)
+        self._gate = native.SessionGate(address_of(pointer), pointer, self._busy.release, is_inline)
 
     @classmethod
-    def of_graph(cls, graph: RawGraph, config: bytes) -> Self:
+    def of_graph(cls, graph: RawGraph, config: bytes, *, is_inline: bool = False) -> Self:
+        """`is_inline` says whether `config` has the ops run on the caller's thread."""
         options = _options(safe_config(config))
         pointer = checked(api().TF_NewSession, graph.pointer, options, release=_DELETE_SESSION)
-        return cls(pointer, graph)
+        return cls(pointer, graph, is_inline=is_inline)
 
     @property
     def closed(self) -> bool:

@@ -75,7 +75,22 @@ def check_agreement(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> Non
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             raise UnsupportedError("its results have another shape than the original's")
         if not _agree(ours, theirs):
-            raise UnsupportedError("its results differ from the original's by more than rounding")
+            raise UnsupportedError(
+                f"its results differ from the original's {_how_far(ours, theirs)}"
+            )
+
+
+def _how_far(ours: Tensor, theirs: Tensor) -> str:
+    actual, expected = ours.numpy(), theirs.numpy()
+    if kind_of(theirs.dtype) not in (Kind.REAL, Kind.COMPLEX):
+        return f"in {np.count_nonzero(actual != expected)} of {expected.size} values"
+    actual, expected = actual.astype(complex), expected.astype(complex)
+    is_finite = np.isfinite(actual) & np.isfinite(expected)
+    if not np.array_equal(actual[~is_finite], expected[~is_finite], equal_nan=True):
+        return "in their NaNs or infinities"
+    actual, expected = actual[is_finite], expected[is_finite]
+    error, largest = np.abs(actual - expected).max(), np.abs(expected).max()
+    return f"by {error:.2g}, where the largest is {largest:.2g}"
 
 
 def _agree(ours: Tensor, theirs: Tensor) -> bool:

@@ -9,7 +9,7 @@ from tfc import _protos, errors
 from tfc._analysis.effects import changes_state
 from tfc._analysis.ends import PLACEHOLDERS
 from tfc._description import SignatureSpec, TensorSpec
-from tfc._dtypes import string
+from tfc._dtypes import Kind, kind_of, string
 from tfc._graph import Graph, Output
 from tfc._graph.base import raw_graph
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
@@ -114,7 +114,7 @@ def _read_state(body: Body, core: Core) -> None:
 def _hide_constants(body: Body) -> None:
     """Where Grappler sees only the functions, a constant outside them is hidden as a weight is."""
     for name, node in body.nodes.items():
-        if body.value(Ref(name)) is not None:
+        if body.value(Ref(name)) is not None and kind_of(*node.dtypes) is Kind.REAL:
             body.nodes[name] = node.replace(is_weight=True)
 
 

@@ -17,7 +17,7 @@ from tfc._graph.base import raw_graph
 from tfc._graph.operation import raw_ends
 from tfc._locks import ProcessLock
 from tfc._protos import Message
-from tfc._session.config import Config, run_options
+from tfc._session.config import Config, is_inline, run_options
 from tfc._session.fetches import Names, as_array, as_feeds, as_tuple, leaves_of, map_nested, resolve
 from tfc._session.ledger import Ledger, run_kind
 from tfc._session.pools import prepare_pools
@@ -53,10 +53,12 @@ class SessionCore:
     @property
     def optimizes_whole_graph(self) -> bool:
         """Whether it does so for each new set of feeds and fetches, as is the default."""
-        return not self._settings.graph_options.rewrite_options.disable_meta_optimizer
+        options = self._settings.graph_options
+        return not (options.rewrite_options.disable_meta_optimizer or options.place_pruned_graph)
 
     def _open(self) -> RawSession:
-        return RawSession.of_graph(raw_graph(self.graph), _protos.serialize(self._settings))
+        graph, settings = raw_graph(self.graph), _protos.serialize(self._settings)
+        return RawSession.of_graph(graph, settings, is_inline=is_inline(self.config))
 
     def settle_placement(
         self, nodes: Collection[Message], functions: Mapping[str, Message]

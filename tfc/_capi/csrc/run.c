@@ -4,6 +4,43 @@
 
 #include <structmember.h>
 
+/* TensorFlow's own threads take subnormal floats for zero. A session that runs its ops on the
+   caller's thread must do so too, or it would give other answers. */
+
+#if defined(__x86_64__)
+#include <pmmintrin.h>
+
+enum { FLUSH_SUBNORMALS = _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON };
+
+static uint64_t float_mode(void)
+{
+    return _mm_getcsr();
+}
+
+static void set_float_mode(uint64_t mode)
+{
+    _mm_setcsr((unsigned)mode);
+}
+#elif defined(__aarch64__)
+enum { FLUSH_SUBNORMALS = 1 << 24 };
+
+static uint64_t float_mode(void)
+{
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+
+static void set_float_mode(uint64_t mode)
+{
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
+#else /* TensorFlow's threads keep them here too. */
+enum { FLUSH_SUBNORMALS = 0 };
+#define float_mode() 0
+#define set_float_mode(mode) (void)(mode)
+#endif
+
 /* SessionGate: the gate of one TF_Session. Each run holds the session, so that none is ever deleted
    under a run, and is counted, so that close() can wait for it. */
 
@@ -13,6 +50,7 @@ typedef struct {
     PyObject *owner; /* deletes the session when dropped; NULL once closed */
     PyObject *on_idle; /* called as the last run ends, if the gate has been shut by then */
     Py_ssize_t running;
+    int is_inline;
 } SessionGate;
 
 static int to_pointer(PyObject *address, void *pointer)
@@ -25,11 +63,13 @@ static PyObject *gate_new(PyTypeObject *cls, PyObject *args, PyObject *Py_UNUSED
 {
     TF_Session *session;
     PyObject *owner, *on_idle;
-    if (!PyArg_ParseTuple(args, "O&OO", to_pointer, &session, &owner, &on_idle))
+    int is_inline;
+    if (!PyArg_ParseTuple(args, "O&OOp", to_pointer, &session, &owner, &on_idle, &is_inline))
         return NULL;
     SessionGate *self = (SessionGate *)cls->tp_alloc(cls, 0);
     if (self) {
         self->session = session;
+        self->is_inline = is_inline;
         self->owner = Py_NewRef(owner);
         self->on_idle = Py_NewRef(on_idle);
     }
@@ -253,6 +293,9 @@ static int run_session(RawStep *self, TF_Tensor **feeds, TF_Tensor **results, co
     gate->running++;
     self->running++;
     Py_BEGIN_ALLOW_THREADS
+    uint64_t callers_mode = float_mode();
+    if (gate->is_inline)
+        set_float_mode(callers_mode | FLUSH_SUBNORMALS);
     if (extras->partial_run)
         lib.TF_SessionPRun(gate->session, extras->partial_run, self->inputs, feeds,
                            self->feed_count, self->outputs, results, self->fetch_count,
@@ -262,6 +305,8 @@ static int run_session(RawStep *self, TF_Tensor **feeds, TF_Tensor **results, co
                           self->inputs, feeds, self->feed_count, self->outputs, results,
                           self->fetch_count, self->targets, self->target_count, extras->metadata,
                           status);
+    if (gate->is_inline)
+        set_float_mode(callers_mode);
     Py_END_ALLOW_THREADS
     self->running--;
     bool is_awaited = --gate->running == 0 && !gate->owner;
