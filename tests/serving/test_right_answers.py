@@ -120,7 +120,7 @@ def test_copying_the_same_files_again_keeps_what_requests_changed(server, root, 
     assert server.post("counter:predict", body) == (200, {"outputs": 2})
     (root / "counter/1/saved_model.pb").write_text("half a copy")
     settle(server, "counter", (1, "AVAILABLE"), (1, "END"))
-    shutil.copytree(models("ref_counter"), root / "counter/1", dirs_exist_ok=True)
+    shutil.copy(models("ref_counter") / "saved_model.pb", root / "counter/1")
     settle(server, "counter", (1, "AVAILABLE"))
     assert server.post("counter:predict", body) == (200, {"outputs": 4})
 
