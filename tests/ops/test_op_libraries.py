@@ -7,6 +7,8 @@ import pytest
 import tfc
 from tests.support import run_python
 
+POISONED = {"MALLOC_PERTURB_": 165}  # So that reading freed memory crashes.
+
 
 @pytest.fixture
 def text_ops():
@@ -39,6 +41,29 @@ def test_loaded_ops_run_in_both_modes(text_ops):
         print("tensorflow" in sys.modules)
     """
     assert run_python(code, text_ops) == "False\n"
+
+
+def test_libraries_load_beside_a_thread_that_imports_graphs(text_ops):
+    code = """
+        import sys, threading, tfc
+
+        graph, done = tfc.Graph(), threading.Event()
+        y = graph.ops.Placeholder(tfc.float32)
+        for _ in range(1000):
+            y = graph.ops.Sin(y)
+
+        def repeat(data):
+            while not done.is_set():
+                tfc.Graph.from_graph_def(data)
+
+        threading.Thread(target=repeat, args=[graph.to_graph_def()]).start()
+        try:
+            print("CaseFoldUTF8" in tfc.load_op_library(sys.argv[1]))
+        finally:
+            done.set()
+    """
+    for _ in range(4):  # It is a race, and a process loads each library only once.
+        assert run_python(code, text_ops, env=POISONED) == "True\n"
 
 
 def test_libraries_load_beside_threads_that_build_load_run_and_wait(text_ops, models):
@@ -75,7 +100,7 @@ def test_libraries_load_beside_threads_that_build_load_run_and_wait(text_ops, mo
                 session.run(put)
             print("CaseFoldUTF8" in names, len(list(repeats)), waiting.result())
     """
-    assert run_python(code, text_ops, models("affine")) == "True 3 7\n"
+    assert run_python(code, text_ops, models("affine"), env=POISONED) == "True 3 7\n"
 
 
 def test_a_path_without_a_library_is_not_found(tmp_path):

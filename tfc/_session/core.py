@@ -105,7 +105,8 @@ class SessionCore:
     def resolve(
         self, feeds: Sequence[Feed], fetches: Sequence[Output], targets: Sequence[Operation]
     ) -> ResolvedRun:
-        given, ends = [feed.output for feed in feeds], (*fetches, *targets)
+        given = [feed.output for feed in feeds]
+        ends: list[Output | Operation] = [*fetches, *targets]
         self._prepare(given, ends)
         unset = map(self.graph.output, self._needed_among(self.unset_variables, given, ends))
         return ResolvedRun(self.raw, feeds, fetches, targets, self.ledger, unset=list(unset))
