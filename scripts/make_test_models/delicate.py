@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-from . import TF2_VARIABLES, model, weights
+from . import TF2_VARIABLES, model, weights, write_vocabulary
 
 TOKENS = tf.TensorSpec([None, None, 8])
 
@@ -78,3 +78,20 @@ def residual_block(path: Path) -> None:
         return {"y": tf.nn.relu(tf.nn.conv2d(x, kernel, 1, "SAME") * scale + bias + x)}
 
     _save(path, _traced(serve, tf.TensorSpec([None, 6, 6, 8])))
+
+
+@model(minimum=TF2_VARIABLES)
+def many_losses(path: Path) -> None:
+    """x [None] -> loss, as in `delicate_sums` but with a captured constant, in 17 signatures."""
+    eps = tf.constant(1e-9)
+    traced = _traced(lambda x: {"loss": -tf.math.log((1 - x) + eps)}, tf.TensorSpec([None]))
+    tf.saved_model.save(tf.Module(), str(path), {f"loss_{i}": traced for i in range(17)})
+
+
+@model(minimum=TF2_VARIABLES)
+def asset_path(path: Path) -> None:
+    """x [None] -> x, and the length of the path of an asset, which each run needs."""
+    module = tf.Module()
+    module.asset = tf.saved_model.Asset(write_vocabulary(path))
+    traced = _traced(lambda x: (x, tf.strings.length(module.asset)), tf.TensorSpec([None]))
+    tf.saved_model.save(module, str(path), traced)

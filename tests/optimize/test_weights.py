@@ -243,3 +243,23 @@ def test_a_route_on_the_calling_thread_takes_a_subnormal_for_zero_too(winners, t
 def test_a_rejection_gives_the_size_of_the_difference(ours, theirs, size):
     with pytest.raises(UnsupportedError, match=f"differ from the original's {size}$"):
         check_agreement([tfc.Tensor(ours)], [tfc.Tensor(theirs)])
+
+
+def test_a_constant_that_tensorflow_did_not_see_in_the_original_stays_hidden(models, winners):
+    winners(*GENERAL)
+    original = tfc.load(models("many_losses")).signatures["loss_0"]
+    for signature in (original, original.optimize()):
+        assert signature([1])["loss"].item() == pytest.approx(-np.log(1e-9))
+
+
+def test_a_signature_that_needs_the_path_of_an_asset_is_left_as_it_is(models):
+    fast = tfc.load(models("asset_path")).default_signature.optimize()
+    assert "needs the path of its asset" in fast.report[0].reason
+
+
+def test_a_stored_signature_still_batches(models, winners, tmp_path):
+    winners(*GENERAL)
+    original, x = tfc.load(models("residual_block")).default_signature, random(2, 6, 6, 8)
+    (fast := original.optimize()).save(tmp_path / "fast")
+    for stored in (pickle.loads(pickle.dumps(fast)), tfc.load(tmp_path / "fast").default_signature):
+        assert_close(stored.with_batching()(x), original(x))
