@@ -101,6 +101,15 @@ def test_inputs_with_other_numbers_of_rows_broadcast_or_fail_as_before():
             run(x, x[:2])
 
 
+def test_a_bad_row_gives_the_error_of_the_whole_batch():
+    def look_up(ops, x, y):
+        return ops.GatherV2(random(3), ops.Cast(x, tfc.int32), 0)
+
+    x = np.float32([[0, 1, 2, 0], [0, 1, 7, 0]])
+    with built(look_up) as (body, _), pytest.raises(tfc.errors.Error, match=r"indices\[1,2\] = 7"):
+        row_by_row(body)(x, x)
+
+
 def test_random_nets_are_refused_or_keep_their_results():
     taken = 0
     for seed in SEEDS:

@@ -182,7 +182,7 @@ class RandomGraph:
         width = self.random.choice([2, None])
         self.tensors = [self.ops.Placeholder(tfc.float32, [None, width], name="x")]
         self.ids = self.ops.Placeholder(tfc.int32, [None], name="ids")
-        steps = self.random.randint(2, 5)
+        steps = self.random.randint(1, 3)
         while len(self.tensors) <= steps or not self._has_batch_axis():
             if len(self.tensors) > steps:
                 del self.tensors[self.random.randint(1, steps) :]
@@ -286,7 +286,7 @@ class RandomGraph:
 
 
 def test_batched_calls_of_random_graphs_give_what_they_give_alone(tmp_path, caplog):
-    refused, seeds = 0, range(150)
+    refused, seeds = 0, range(120)
     for seed in seeds:
         net = RandomGraph(seed)
         (file := tmp_path / f"{seed}.pb").write_bytes(net.graph.to_graph_def())

@@ -114,10 +114,11 @@ class Signature(CallableBase):
     ) -> "Signature":
         """Return this signature with a queue, which joins calls along their first axis.
 
-        Threads and tasks may share it, and each gets its own rows or its own error. The result
-        for a row must not depend on the other rows. A run has up to `max_batch_size` rows, unless
-        one call has more, and waits for further calls for at most `max_delay` seconds. A call that
-        finds `max_queue` others waiting raises `errors.ResourceExhaustedError`.
+        Threads and tasks may share it, and each gets the result or the error that it would get
+        alone. Where the graph does not prove that rows stay apart, each call runs alone, and the
+        logger ``tfc.batching`` says why. A run has up to `max_batch_size` rows, unless one call
+        has more, and waits for further calls for at most `max_delay` seconds. A call that finds
+        `max_queue` others waiting raises `errors.ResourceExhaustedError`.
 
         Raises:
             ValueError: The signature has no batch axis, or may change state.

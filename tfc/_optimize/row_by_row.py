@@ -1,9 +1,11 @@
 """Running a batch one row at a time, so that a large net's tensors stay in the cache."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 
+from tfc import errors
 from tfc._capi.session import RunExtras
 from tfc._route.core import Run
 from tfc._tensor import Tensor
@@ -30,5 +32,8 @@ class RowByRow:
         if len(counts) != 1 or max(counts) < 2:
             return self._whole.run(tensors, extras)
         rows = zip(*(tensor.numpy()[:, None] for tensor in tensors), strict=True)
-        columns = zip(*(self._whole.run(row, extras) for row in rows), strict=True)
-        return [Tensor(np.concatenate(parts), parts[0].dtype) for parts in columns]
+        # An error would speak of its row as the first, and rows may give results of other shapes.
+        with contextlib.suppress(errors.InvalidArgumentError, ValueError):
+            columns = zip(*(self._whole.run(row, extras) for row in rows), strict=True)
+            return [Tensor(np.concatenate(parts), parts[0].dtype) for parts in columns]
+        return self._whole.run(tensors, extras)

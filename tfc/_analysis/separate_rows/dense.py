@@ -18,6 +18,7 @@ from tfc._analysis.separate_rows.values import (
     Value,
     broadcast,
     common_shape,
+    fixed,
     leave_alone,
     product,
     require,
@@ -136,7 +137,7 @@ def _ensure_shape(step: Step, x: Value) -> Value:
         return x
     pairs = zip(wanted if x.shape is None else x.shape, wanted, strict=True)
     return shaped(
-        size if fixed is None else common_shape([(size,), (fixed,)])[0] for size, fixed in pairs
+        size if n is None else common_shape([(size,), (n,)])[0] for size, n in pairs
     )
 
 
@@ -480,7 +481,6 @@ def _gather(step: Step, x: Value, indices: Value, *given_axis: Value) -> Value:
 
 @rule("GatherNd ResourceGatherNd")
 def _gather_points(step: Step, x: Value, indices: Value) -> Value:
-    *outer, depth = indices.sizes
-    require(isinstance(depth, int))
-    leave_alone(*x.sizes[:depth])  # type: ignore[misc]
-    return shaped([*outer, *x.sizes[depth:]])  # type: ignore[misc]
+    outer, depth = indices.sizes[:-1], fixed(indices.sizes[-1])
+    leave_alone(*x.sizes[:depth])
+    return shaped([*outer, *x.sizes[depth:]])

@@ -10,6 +10,7 @@ from tfc._analysis.separate_rows.rules import (
 )
 from tfc._analysis.separate_rows.steps import Step
 from tfc._analysis.separate_rows.values import (
+    ROWS,
     Count,
     Fact,
     Mixed,
@@ -37,18 +38,6 @@ def _always(inputs: object) -> bool:
 )
 def _pass_on(step: Step, *inputs: Fact) -> Fact | tuple[Fact, ...]:
     return inputs[0] if len(inputs) == 1 else inputs
-
-
-@rule_when(
-    """
-    AssignAddVariableOp AssignSubVariableOp AssignVariableOp LookupTableInsertV2 PrintV2
-    ResourceScatterAdd ResourceScatterUpdate
-    """,
-    _always,
-)
-def _write(step: Step, *inputs: Fact) -> Value:
-    """What a model keeps from run to run is its own business. It has no result to keep apart."""
-    return Value()
 
 
 @rule_when("Assert", _always)
@@ -106,7 +95,7 @@ def _restack(step: Step, x: Value, element_shape: Value) -> Value:
 def _stack_turns(step: Step, elements: Value, element_shape: Value) -> Value:
     """Elements of different shapes make the joint run fail."""
     require(elements.role is Role.OWN_LIST and element_shape.is_shared)
-    require(step["num_elements"].i < 0)
+    require(step["num_elements"].i < 0 and same(elements.into, ROWS))
     if element_shape.sizes:
         return shaped([elements.into, *(None if n == -1 else n for n in element_shape.listed())])
     recorded = _protos.shape_of(step["_output_shapes"].list.shape[0])

@@ -12,6 +12,7 @@ from tfc._analysis.separate_rows.rules import mixed, rule, rule_for_roles, rule_
 from tfc._analysis.separate_rows.slices import WHOLE, index_of
 from tfc._analysis.separate_rows.steps import INTEGERS, Step
 from tfc._analysis.separate_rows.values import (
+    ROWS,
     Count,
     Fact,
     Mixed,
@@ -19,6 +20,7 @@ from tfc._analysis.separate_rows.values import (
     Role,
     UnprovenError,
     Value,
+    fixed,
     holding,
     require,
     same,
@@ -60,8 +62,9 @@ def _count(x: Value, role: Role = Role.PLAIN) -> Count:
 
 
 def _into(x: Value, role: Role) -> Count:
-    require(x.role is role and x.into)
-    return x.into  # type: ignore[return-value]
+    if x.role is not role or x.into is None:
+        raise UnprovenError
+    return x.into
 
 
 def _sparse(step: Step, rows: Count, count: Count, rank: int) -> list[Value]:
@@ -99,7 +102,7 @@ def _decode_fields(step: Step, lines: Value, *defaults: Value) -> Value:
 @rule("DecodeRaw DecodePaddedRaw")
 def _decode_bytes(step: Step, data: Value, *length: Value) -> Value:
     """Strings of different lengths make the joint run fail."""
-    require(all(x.is_shared for x in length))
+    require(all(x.is_shared for x in length) and _count(data) == ROWS)
     return shaped([*data.sizes, None])
 
 
@@ -143,7 +146,7 @@ def _cast(step: Step, x: Value) -> Value:
 
 
 @rule_for_roles("StridedSlice")
-def _cut(step: Step, x: Value, *bounds: Value) -> Value:
+def _cut(step: Step, x: Value, *bounds: Value) -> Fact:
     require(x.role in (Role.SPLITS, Role.INDICES))
     cuts = index_of(step, len(x.sizes), *(holding(bound.integers()) for bound in bounds))
     rows = _count(x, x.role)
@@ -166,7 +169,7 @@ def _cut(step: Step, x: Value, *bounds: Value) -> Value:
                 return shaped([rows, len(taken)])
             require(taken[0] == 0)
             return shaped([rows, len(taken)], Role.INDICES, x.into)
-    return mixed(step, [x, *bounds])  # type: ignore[return-value]
+    return mixed(step, [x, *bounds])
 
 
 @rule_for_roles("Squeeze Reshape")
@@ -226,7 +229,7 @@ def _clamp(step: Step, most: Fact, size: Fact) -> Fact:
     """``tf.math.bincount`` holds its size between two bounds, which are the same."""
     match most, size:
         case Value(()), Mixed("Maximum", [Value(()) as least, _], is_unreachable=False):
-            require(most.is_only(least.elements.item()))  # type: ignore[union-attr]
+            require(most.is_only(least.elements.item()))
             return most
     return mixed(step, [most, size])
 
@@ -262,8 +265,8 @@ def _gather(step: Step, x: Value, places: Value, *axis: Value) -> Value:
 @rule_for_roles("GatherNd")
 def _gather_points(step: Step, x: Value, indices: Value) -> Value:
     count, depth = indices.sizes
-    require(same(_count(x), _into(indices, Role.INDICES)) and isinstance(depth, int))
-    return shaped([count, *x.sizes[depth:]])  # type: ignore[misc]
+    require(same(_count(x), _into(indices, Role.INDICES)))
+    return shaped([count, *x.sizes[fixed(depth) :]])
 
 
 @rule_when("GatherV2", _any_mixed)
@@ -353,8 +356,8 @@ def _reduce_rows(step: Step, x: Value, owners: Value, size: Value) -> Value:
 def _reduce_filled_rows(step: Step, x: Value, owners: Value) -> Value:
     """The result ends at the last row that has a value."""
     count = _count(owners, Role.POSITIONS)
-    require(same(_count(x), count) and isinstance(count.unit, _Filled))
-    require(same(count.unit.rows, owners.into))  # type: ignore[attr-defined]
+    require(isinstance(count.unit, _Filled) and same(count.unit.rows, owners.into))
+    require(same(_count(x), count))
     return shaped([owners.into, *x.sizes[1:]])
 
 
@@ -376,7 +379,7 @@ def _embed(step: Step, vectors: Fact, places: Fact, owners: Fact) -> Fact:
             vectors, places = table, ids
     match vectors, places, owners:
         case Value((_, *row)) as table, Value(), Value() if table.is_shared:
-            return _reduce_filled_rows(step, shaped([_count(places), *row]), owners)  # type: ignore[arg-type]
+            return _reduce_filled_rows(step, shaped([_count(places), *row]), owners)
     return mixed(step, [vectors, places, owners])
 
 

@@ -17,6 +17,7 @@ from tfc._analysis.separate_rows.values import (
     Mixed,
     MixingError,
     Role,
+    UnprovenError,
     Value,
     holding,
     leave_alone,
@@ -100,7 +101,9 @@ def _compare(op: str, first: Any, second: Any) -> Any:
 
 
 def _least(count: Count) -> int:
-    return count.extra + ((count.factor or 0) if count.unit == ROWS.unit else 0)
+    if count.factor is None:
+        raise UnprovenError
+    return count.extra + (count.factor if count.unit == ROWS.unit else 0)
 
 
 @rule_for_roles("Shape ShapeN")

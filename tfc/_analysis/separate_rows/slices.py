@@ -32,7 +32,8 @@ def index_of(step: Step, rank: int, begin: Value, end: Value, strides: Value) ->
         kind: step[f"{kind}_mask"].i
         for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     }
-    cuts, gap = [], None
+    cuts: list[Cut] = []
+    gap = None
     for place, bounds in enumerate(
         zip(begin.listed(), end.listed(), strides.listed(), strict=True)
     ):

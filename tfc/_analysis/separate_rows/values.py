@@ -118,7 +118,7 @@ class Value:
     @property
     def elements(self) -> NDArray[Any]:
         require(self.is_small)
-        return np.full(self.sizes, None) if self.known is None else self.known  # type: ignore[arg-type]
+        return np.full([*map(fixed, self.sizes)], None) if self.known is None else self.known
 
     def listed(self) -> list[Any]:
         return [*self.elements.flat]
@@ -167,6 +167,12 @@ Fact: TypeAlias = Value | Mixed
 def require(condition: object) -> None:
     if not condition:
         raise UnprovenError
+
+
+def fixed(size: Size) -> int:
+    if not isinstance(size, int):
+        raise UnprovenError
+    return size
 
 
 def leave_alone(*sizes: Any) -> None:
