@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
 
 PEOPLE = "name,w,h\nAnn,80,2\nBo,63,1.5\n"
 COLUMNS = {"x": ["w", "h"]}
@@ -129,3 +130,9 @@ def test_the_margins_of_a_pivot_table_are_refused(signature):
 def test_the_header_of_a_second_file_is_not_scored_as_text(run_rows):
     Path("in.csv").write_text("id,text\n1,a\nid,text\n2,b\n")
     assert "row 3: the header is here again" in run_rows("strings", "in.csv")[1]
+
+
+def test_odd_columns_do_not_trouble_the_search(signature):
+    odd = {"tiny": ["1e-" + "9" * 30] * 20, "huge": [10**400] * 20, "lists": [None] + [[1]] * 19}
+    table = {"id": [""] * 20, "x": range(20), "sparse": scipy.sparse.coo_array([1] * 20), **odd}
+    assert len(next(signature("affine").batches(table))["y"]) == 20

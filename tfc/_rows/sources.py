@@ -101,8 +101,9 @@ class Selection:
             for name, spec in self.route.others([*columns, *shared]).items()
             if (found := self._feature_columns(spec, present, chosen))
         }
-        for name in chosen:
-            if chosen[name] and not any(name in found for found in (columns, *features.values())):
+        fed = {*columns, *(name for found in features.values() for name in found)}
+        for name, named in chosen.items():
+            if named and name not in fed:
                 raise ValueError(
                     f"a column is named for the feature {name!r}, but whole tf.Examples are given"
                 )

@@ -9,23 +9,28 @@ import contextlib
 import itertools
 import math
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Row: TypeAlias = tuple[int, list[str]]
-"""Its number and its cells."""
-
-_SUM = re.compile(
-    r"\b((sub|grand)?tota(ls?|le|al|ux)|sum[as]?|somm[ae]|\w*summe|\w*gesamt\w*|\w*ergebnis|razem"
-    r"|overall|итого|всего)\b|^all$|[合总總小][计計]|합계"
+_SUM_WORDS = (
+    *("total", "totals", "subtotal", "subtotals", "sum", "overall", "totale", "totaal", "totalt"),
+    *("suma", "soma", "somme", "somma", "summa", "summe", "zwischensumme", "gesamtsumme", "razem"),
+    *("gesamt", "insgesamt", "ergebnis", "gesamtergebnis", "итого", "всего"),
+    *("合计", "合計", "总计", "總計", "総計", "小计", "小計", "합계"),
 )
-_MEAN = re.compile(r"\b(averages?|avg|mean|mittelwert|durchschnitt|moyenne|promedio|media)\b|平均")
-_LABEL = re.compile(f"{_SUM.pattern}|{_MEAN.pattern}")
-_BARE_LABEL = re.compile(rf"\W*((grand|sub)\W)?({_LABEL.pattern})\W*")
+_MEAN_WORDS = (
+    *("average", "averages", "avg", "mean", "mittelwert", "durchschnitt", "moyenne", "promedio"),
+    "平均",
+)
+_SUMS, _LABELS = frozenset(_SUM_WORDS), frozenset(_SUM_WORDS + _MEAN_WORDS)
+_MARGIN = "all"
+"""What pandas calls its totals. It is a label only by itself."""
+_WORD = re.compile(r"\w+")
 _LONGEST_LABEL = 48
 _LABEL_COLUMNS = 3
 _FOOTER_ROWS = 8
@@ -36,6 +41,22 @@ _ARROW_PLAIN = ("int", "uint", "float", "double", "decimal", "string", "large_st
 
 WATCHED_COLUMNS = 6
 """How many of a table's first columns, and of those that it feeds, are added up."""
+
+
+class Cells(NamedTuple):
+    """Some rows of text, by column. As lists they would burden the garbage collector."""
+
+    numbers: Sequence[int]
+    columns: Sequence[Sequence[str]]
+
+    def first(self, count: int) -> "Cells":
+        return Cells(self.numbers[:count], [column[:count] for column in self.columns])
+
+    def row(self, at: int) -> "_Row":
+        return self.numbers[at], [column[at] for column in self.columns]
+
+
+_Row = tuple[int, list[str]]
 
 
 class _Moments(NamedTuple):
@@ -67,34 +88,47 @@ class Totals:
         """The moments of each column so far."""
         self._has_gap: set[int] = set()
 
-    def refusing(self, blocks: Iterable[list[Row]]) -> Iterator[Row]:
-        """Yield the rows, up to one of totals, and then raise ValueError."""
-        held: list[Row] = []
-        first = None
-        source = iter(blocks)
+    def refusing(self, groups: Iterable[Cells]) -> Iterator[Cells]:
+        """Yield the groups of rows, up to a row of totals, and then raise ValueError."""
+        held: deque[Cells] = deque()
+        first, failure = None, None
+        source = iter(groups)
         while True:
             try:
-                rows = held + next(source)
+                held.append(next(source))
             except StopIteration:
                 break
-            except ValueError:  # A note below the table may be what cannot be read.
-                yield from self._checked(held, is_footer=True)
-                raise
-            first, held = first or rows[0], rows[-_FOOTER_ROWS:]
-            yield from self._checked(rows[:-_FOOTER_ROWS], is_footer=False)
+            except ValueError as error:  # A note below the table may be what cannot be read.
+                failure = error
+                break
+            first = first or held[0].row(0)
+            while sum(len(group.numbers) for group in held) - len(held[0].numbers) >= _FOOTER_ROWS:
+                yield from self._checked([held.popleft()], is_footer=False)
         yield from self._checked(held, is_footer=True)
+        if failure:
+            raise failure
         if first:
             self._check_first(first)
 
-    def check_footer(self, above: NDArray[Any], rows: list[Row]) -> None:
+    def check_footer(self, above: NDArray[Any], rows: Cells) -> None:
         """Raise if one of a table's last `rows` is of totals. `above` has the earlier numbers."""
         self._above = _steps(above).sum(axis=0)
-        list(self._checked(rows, is_footer=True))
+        list(self._checked([rows], is_footer=True))
 
-    def _checked(self, rows: list[Row], is_footer: bool) -> Iterator[Row]:
-        if not rows:
+    def _checked(self, groups: Sequence[Cells], is_footer: bool) -> Iterator[Cells]:
+        if not groups or (at := self._find(groups, is_footer)) is None:
+            yield from groups
             return
-        columns = [[row[place] for _, row in rows] for place in self._places]
+        for group in groups:
+            if at:
+                yield group.first(at)
+            if at < len(group.numbers):
+                raise self._error(group.row(at), "above")
+            at -= len(group.numbers)
+
+    def _find(self, groups: Sequence[Cells], is_footer: bool) -> int | None:
+        """Return the index of the first row of totals, and add the rows to those above."""
+        columns = [sum((tuple(g.columns[place]) for g in groups), ()) for place in self._places]
         values = np.array([self._numbers(cells) for cells in columns]).T
         is_number = np.isfinite(values)
         with np.errstate(all="ignore"):
@@ -103,6 +137,8 @@ class Totals:
 
         labels: dict[int, str] = {}
         for column, cells in enumerate(columns[:_LABEL_COLUMNS]):
+            if is_number[:, column].all() or not _may_have_labels(cells):
+                continue
             for at in np.flatnonzero(~is_number[:, column]).tolist():
                 if not (cell := cells[at].strip()):
                     # Later gaps are a habit of the data, and one among figures is no label.
@@ -111,36 +147,39 @@ class Totals:
                     self._has_gap.add(column)
                 elif _is_label(cell):
                     labels[at] = cell
-        last = len(rows) - 1 if is_footer else len(rows)
+        last = len(values) - 1 if is_footer else len(values)
         while is_footer and last and last in labels:  # Several summaries may end a table.
             last -= 1
-        for at in sorted({*labels, *range(last, len(rows))}):
-            if self._adds_up(rows[at], above[at], labels.get(at), is_last=at >= last):
-                yield from rows[:at]
-                raise self._error(rows[at], "above")
-        yield from rows
+        for at in sorted({*labels, *range(last, len(values))}):
+            cells = [column[at] for column in columns]
+            if self._adds_up(cells, above[at], labels.get(at), is_last=at >= last):
+                return at
+        return None
 
-    def _check_first(self, row: Row) -> None:
+    def _check_first(self, row: _Row) -> None:
         """Some reports put their totals on top."""
         cells = [row[1][place] for place in self._places]
         if label := next(filter(_is_label, cells[:_LABEL_COLUMNS]), None):
             with np.errstate(all="ignore"):
                 below = self._above - _steps(np.array([self._numbers(cells)]))[0]
-            if below[0].max() > 1 and self._adds_up(row, below, label, is_last=False):
+            if below[0].max() > 1 and self._adds_up(cells, below, label, is_last=False):
                 raise self._error(row, "below")
 
-    def _adds_up(self, row: Row, others: NDArray[Any], label: str | None, is_last: bool) -> bool:
+    def _adds_up(
+        self, cells: list[str], others: NDArray[Any], label: str | None, is_last: bool
+    ) -> bool:
         """A `label` is None if the row has an ordinary one, or no place for one."""
-        folded = (label or "").casefold()
-        is_bare, says_sum = bool(_BARE_LABEL.fullmatch(folded)), bool(_SUM.search(folded))
+        words = _words(label or "")
+        is_bare = len(words - {"grand", "sub"}) == 1
+        says_sum = words == {_MARGIN} or not _SUMS.isdisjoint(words)
         figures, sums, means, telling = 0, 0, 0, set()
-        for place, column in zip(self._places, map(_Moments._make, others.T.tolist()), strict=True):
-            if not (column.size and math.isfinite(value := self._number(row[1][place]))):
+        for cell, column in zip(cells, map(_Moments._make, others.T.tolist()), strict=True):
+            if not (column.size and math.isfinite(value := self._number(cell))):
                 continue
             figures += 1
             digits = f"{abs(value):.15g}".replace(".", "").lstrip("0")
-            exponent = int(Decimal(self._plain(row[1][place])).as_tuple().exponent)
-            unit = 10.0**exponent if exponent < 0 else 0
+            decimals = self._plain(cell).strip().partition(".")[2]
+            unit = 10.0 ** -len(decimals) if decimals.isdecimal() else 0
             is_long = len(digits) >= _DIGITS_TO_ROUND
             if (says_sum or not label) and _is_near(value, column.total, unit * says_sum):
                 sums += 1
@@ -164,13 +203,14 @@ class Totals:
             return evidence > 0 and 2 * (sums + means) >= figures
         return evidence > 0 and sums + means == figures
 
-    def _numbers(self, cells: list[str]) -> list[float]:
+    def _numbers(self, cells: Sequence[str]) -> NDArray[Any]:
         """Return NaN for each cell that is no number."""
         with contextlib.suppress(ValueError):
-            return list(map(float, cells))
-        if any(math.isfinite(self._number(cell)) for cell in itertools.islice(cells, 64)):
-            return list(map(self._number, cells))
-        return [math.nan] * len(cells)
+            return np.fromiter(map(float, cells), float, len(cells))
+        filled = itertools.islice(filter(None, cells), _FOOTER_ROWS + 1)
+        if any(math.isfinite(self._number(cell)) for cell in filled):
+            return np.fromiter(map(self._number, cells), float, len(cells))
+        return np.full(len(cells), np.nan)
 
     def _number(self, cell: str) -> float:
         try:
@@ -181,7 +221,7 @@ class Totals:
     def _plain(self, cell: str) -> str:
         return cell.replace(",", ".") if self._decimal_comma else cell
 
-    def _error(self, row: Row, side: str) -> ValueError:
+    def _error(self, row: _Row, side: str) -> ValueError:
         return ValueError(
             f"{self._where}row {row[0]}: {', '.join(row[1])!r:.80} looks like a row of totals, "
             f"since its numbers are sums or means of those {side}. "
@@ -189,8 +229,24 @@ class Totals:
         )
 
 
+def _words(cell: str) -> set[str]:
+    return set(_WORD.findall(cell.casefold()))
+
+
 def _is_label(cell: str) -> bool:
-    return len(cell) <= _LONGEST_LABEL and bool(_LABEL.search(cell.casefold()))
+    if len(cell) > _LONGEST_LABEL:
+        return False
+    return (words := _words(cell)) == {_MARGIN} or not _LABELS.isdisjoint(words)
+
+
+def _may_have_labels(cells: Sequence[str]) -> bool:
+    """Search a column as one text, which is far quicker than to split each cell into words."""
+    text = "\n".join(["", *cells, ""]).casefold()
+    return (
+        not all(map(str.strip, cells))
+        or f"\n{_MARGIN}\n" in text
+        or any(map(text.__contains__, _LABELS))
+    )
 
 
 def _is_near(value: float, expected: float, slack: float) -> bool:
@@ -211,13 +267,13 @@ def check_table(table: Any) -> None:
     if len(lengths := set(map(len, columns))) != 1:
         return
     start = max(lengths.pop() - _FOOTER_ROWS, 0)
-    labels = (_cells(column[start:]) for column in columns[:_LABEL_COLUMNS])
-    if not any(not cell or _is_label(cell) for cells in labels for cell in cells):
+    labels = [cell for column in columns[:_LABEL_COLUMNS] for cell in _cells(column[start:])]
+    if not _may_have_labels(labels):
         return
-    footer = zip(*(_cells(column[start:]) for column in columns), strict=True)
+    footer = Cells(range(start, len(columns[0])), [_cells(column[start:]) for column in columns])
     above = np.array([_figures(column[:start]) for column in columns]).T
     totals = Totals(range(len(columns)), "", "allow_totals=True")
-    totals.check_footer(above, list(enumerate(map(list, footer), start)))
+    totals.check_footer(above, footer)
 
 
 def _plain_columns(table: Any) -> Iterator[Any]:
@@ -233,8 +289,12 @@ def _plain_columns(table: Any) -> Iterator[Any]:
         yield from table.get_columns()
     elif isinstance(table, Mapping):
         for column in table.values():
-            if isinstance(column, list | tuple | range) or getattr(column, "ndim", 0) == 1:
-                yield column.array if hasattr(column, "iloc") else column
+            if hasattr(type(column), "iloc") and column.ndim == 1:
+                yield column.array
+            elif isinstance(column, list | tuple | range) or (
+                isinstance(column, np.ndarray) and column.ndim == 1
+            ):
+                yield column
 
 
 def _cells(column: Any) -> list[str]:

@@ -15,13 +15,12 @@ import pyarrow.csv
 
 from tfc._rows.columns import Place
 from tfc._rows.lines import MAX_LINE_BYTES
-from tfc._rows.totals import WATCHED_COLUMNS, Row, Totals
+from tfc._rows.totals import WATCHED_COLUMNS, Cells, Totals
 from tfc._tables.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 100
 """How far down the header may be."""
-_BLOCK_ROWS = 2048
 _MARKS = pyarrow.csv.ConvertOptions()
 _WORDS = {*_MARKS.null_values, *_MARKS.true_values, *_MARKS.false_values, "None", "<NA>"}
 
@@ -55,14 +54,13 @@ def read_csv(
             strict=True,
         )
         places = {column: header.index(column) for column in columns}
-        rows = _rows(records, skipped, len(header), name)
+        groups = _groups(_rows(records, skipped, len(header), name), size, lines)
         if not allow_totals:
             watched = {*range(len(header))[:WATCHED_COLUMNS], *[*places.values()][:WATCHED_COLUMNS]}
             totals = Totals(sorted(watched), f"{name}, ", "--allow-totals", decimal_comma)
-            rows = totals.refusing(_groups(rows, _BLOCK_ROWS, lines))
-        for group in _groups(rows, size, lines):
-            place = Place([number for number, _ in group], name)
-            yield from _chunks([row for _, row in group], places, place)
+            groups = totals.refusing(groups)
+        for group in groups:
+            yield from _chunks(group, places, name)
 
     named = list(filter(None, header))
     schema = pa.schema([(column, pa.string()) for column in named])
@@ -149,7 +147,9 @@ def _names(cells: list[str], likely: Collection[str]) -> list[str]:
     ]
 
 
-def _rows(records: Iterator[list[str]], skipped: int, width: int, name: str) -> Iterator[Row]:
+def _rows(
+    records: Iterator[list[str]], skipped: int, width: int, name: str
+) -> Iterator[tuple[int, list[str]]]:
     """Yield the rows that are not empty, numbered as a spreadsheet numbers them."""
     number, header = 0, None
     try:
@@ -176,25 +176,34 @@ def _rows(records: Iterator[list[str]], skipped: int, width: int, name: str) -> 
         ) from None
 
 
-def _groups(rows: Iterator[Row], size: int, lines: _Lines) -> Iterator[list[Row]]:
-    group: list[Row] = []
+def _groups(rows: Iterator[tuple[int, list[str]]], size: int, lines: _Lines) -> Iterator[Cells]:
+    numbers: list[int] = []
+    group: list[list[str]] = []
+
+    def take() -> Cells:
+        cells = Cells(numbers.copy(), list(zip(*group, strict=False)))
+        numbers.clear()
+        group.clear()
+        return cells
+
     start = lines.characters
     try:
-        for row in rows:
+        for number, row in rows:
+            numbers.append(number)
             group.append(row)
             if len(group) == size or lines.characters - start > FULL_BATCH_BYTES:
-                yield group
-                group, start = [], lines.characters
+                yield take()
+                start = lines.characters
     except ValueError:
         if group:  # The rows before a bad one still get their results.
-            yield group
+            yield take()
         raise
     if group:
-        yield group
+        yield take()
 
 
-def _chunks(rows: list[list[str]], places: dict[str, int], place: Place) -> Iterator[Chunk]:
-    cells = list(zip(*rows, strict=False))
+def _chunks(group: Cells, places: dict[str, int], file: str) -> Iterator[Chunk]:
+    cells, place = group.columns, Place(group.numbers, file)
     try:
         table = pa.table({name: pa.array(cells[at], pa.string()) for name, at in places.items()})
     except UnicodeError:
@@ -205,7 +214,7 @@ def _chunks(rows: list[list[str]], places: dict[str, int], place: Place) -> Iter
             if not _is_utf_8(cell)
         )
         if bad:
-            yield from _chunks(rows[:bad], places, place.of(range(bad)))
+            yield from _chunks(group.first(bad), places, file)
         raise _not_utf_8(place.of(range(bad, bad + 1)).name(f"column {name!r}")) from None
     yield Chunk(table, place)
 
