@@ -31,7 +31,7 @@ def test_a_flag_that_takes_one_value_refuses_a_second(command, printed, name):
 
 
 def test_the_same_value_may_be_given_again(outputs):
-    assert outputs("affine", "x=[3]", options=["--threads=1"] * 2) == {"y": [3.5]}
+    assert outputs("affine", "x=[3]", options=["--signature=serving_default"] * 2) == {"y": [3.5]}
 
 
 @pytest.mark.parametrize("first", FORMATS)
