@@ -33,6 +33,10 @@ SEPARATE = [
         for name in ("lstm", "gru", "attention", "convolution")
         for version in (2, 3)
     ),
+    *(
+        ("feature_layers", name, WORDS)
+        for name in ("indicator", "embedding", "crossed", "sequence", "counts", "category")
+    ),
     ("small_encoder", "serving_default", IDS),
 ]
 

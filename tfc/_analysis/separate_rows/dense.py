@@ -136,9 +136,7 @@ def _ensure_shape(step: Step, x: Value) -> Value:
     if (wanted := _protos.shape_of(step["shape"].shape)) is None or x.known is not None:
         return x
     pairs = zip(wanted if x.shape is None else x.shape, wanted, strict=True)
-    return shaped(
-        size if n is None else common_shape([(size,), (n,)])[0] for size, n in pairs
-    )
+    return shaped(size if n is None else common_shape([(size,), (n,)])[0] for size, n in pairs)
 
 
 @rule("OneHot")

@@ -2,6 +2,7 @@
 
 from tfc import _protos
 from tfc._analysis.separate_rows.rules import (
+    has_mixed,
     mixed,
     rule,
     rule_for_roles,
@@ -15,6 +16,7 @@ from tfc._analysis.separate_rows.values import (
     Fact,
     Mixed,
     Role,
+    UnprovenError,
     Value,
     either,
     holding,
@@ -64,6 +66,18 @@ def _both(step: Step, first: Value, second: Value) -> Value:
         require(Role.ALL in (first.role, second.role))
         require(all(x.role is Role.ALL or x.is_shared for x in (first, second)))
     return Value(role=Role.ALL)
+
+
+@rule_when("Greater GreaterEqual Less LessEqual", has_mixed)
+def _bound(step: Step, first: Fact, second: Fact) -> Fact:
+    """The greatest element is below a bound, or the least above one, only if all of them are."""
+    match (first, second) if step.op.startswith("Less") else (second, first):
+        case (Mixed("Max", [Value(role=Role.PLAIN), _]), Value(()) as bound) | (
+            Value(()) as bound,
+            Mixed("Min", [Value(role=Role.PLAIN), _]),
+        ) if bound.is_shared:
+            return Value(role=Role.ALL)
+    raise UnprovenError
 
 
 @rule_when("Switch RefSwitch", _always)

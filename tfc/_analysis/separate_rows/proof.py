@@ -175,7 +175,12 @@ class _Walk:
 
 
 def _is_zero(fact: Fact) -> bool:
-    return isinstance(fact, Value) and fact.shape == () and fact.is_only(0)
+    return (
+        isinstance(fact, Value)
+        and fact.shape == ()
+        and fact.is_only(0)
+        and type(fact.listed()[0]) is int
+    )
 
 
 def _is_within_turn(inputs: Sequence[Fact]) -> bool:

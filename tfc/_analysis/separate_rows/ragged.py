@@ -4,11 +4,11 @@ Some of TensorFlow's functions look across the whole batch on their way to a res
 depend on it. Those are known by the ops that they are made of.
 """
 
-from dataclasses import dataclass
+import dataclasses
 from typing import Any
 
 from tfc import _protos
-from tfc._analysis.separate_rows.rules import mixed, rule, rule_for_roles, rule_when
+from tfc._analysis.separate_rows.rules import has_mixed, mixed, rule, rule_for_roles, rule_when
 from tfc._analysis.separate_rows.slices import WHOLE, index_of
 from tfc._analysis.separate_rows.steps import INTEGERS, Step
 from tfc._analysis.separate_rows.values import (
@@ -43,15 +43,11 @@ _PLACE_OF_SPLITS = {
 """Ops that cut each string into pieces. Their other outputs have an element for each piece."""
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class _Filled:
     """The unit of a sparse tensor's values, of which each of these `rows` has one or more."""
 
     rows: Count
-
-
-def _any_mixed(inputs: Any) -> bool:
-    return any(isinstance(x, Mixed) for x in inputs)
 
 
 def _count(x: Value, role: Role = Role.PLAIN) -> Count:
@@ -72,6 +68,13 @@ def _sparse(step: Step, rows: Count, count: Count, rank: int) -> list[Value]:
     longest = mixed(step, (), is_sure=True)
     indices = shaped([count, rank], Role.INDICES, rows)
     return [indices, shaped([count]), holding([rows, *[longest] * (rank - 1)])]
+
+
+def _rows_of(indices: Value, values: Value, shape: Value) -> Count:
+    """Return the number of rows of a sparse tensor, whose parts must belong together."""
+    rows = _into(indices, Role.INDICES)
+    require(same(shape.listed()[0], rows) and same(_count(values), _count(indices, Role.INDICES)))
+    return rows
 
 
 # Where they come from.
@@ -129,6 +132,19 @@ def _tokenize(step: Step, *inputs: Value) -> list[Value]:
 def _ngrams(step: Step, words: Value, splits: Value) -> list[Value]:
     require(same(_count(words), _into(splits, Role.SPLITS)))
     return [shaped([count := Count(object())]), splits_of(_count(splits, Role.SPLITS), count)]
+
+
+@rule_for_roles("SparseCross SparseCrossHashed SparseCrossV2")
+def _cross(step: Step, *inputs: Value) -> list[Value]:
+    n, dense = step["N"].i, len(step["dense_types"].list.type)
+    counts = [*map(_count, inputs[3 * n : 3 * n + dense])]
+    for indices, values, shape in zip(
+        *(inputs[i * n : (i + 1) * n] for i in range(3)), strict=True
+    ):
+        counts.append(_rows_of(indices, values, shape))
+    require(all(same(count, counts[0]) for count in counts))
+    require(all(x.is_shared for x in inputs[3 * n + dense :]))
+    return _sparse(step, counts[0], Count(object()), 2)
 
 
 @rule("Where")
@@ -224,17 +240,17 @@ def _count_values(step: Step, owners: Value, size: Value, weights: Value) -> Val
     return shaped([owners.into], into=_count(owners, Role.POSITIONS))
 
 
-@rule_when("Minimum", _any_mixed)
+@rule_when("Minimum", has_mixed)
 def _clamp(step: Step, most: Fact, size: Fact) -> Fact:
     """``tf.math.bincount`` holds its size between two bounds, which are the same."""
     match most, size:
         case Value(()), Mixed("Maximum", [Value(()) as least, _], is_unreachable=False):
-            require(most.is_only(least.elements.item()))
+            require(most is least or most.is_only(least.elements.item()))
             return most
-    return mixed(step, [most, size])
+    raise UnprovenError
 
 
-@rule_when("LogicalAnd", _any_mixed)
+@rule_when("LogicalAnd", has_mixed)
 def _is_ragged_right(step: Step, first: Fact, others: Fact) -> Fact:
     """``RaggedTensor.from_sparse`` compares each index with the one before it."""
     match first, others:
@@ -245,7 +261,7 @@ def _is_ragged_right(step: Step, first: Fact, others: Fact) -> Fact:
             match is_new:
                 case Mixed("NotEqual", [Mixed("StridedSlice", [Value(role=Role.INDICES), *_]), _]):
                     return Value((), Role.ALL)
-    return mixed(step, [first, others])
+    raise UnprovenError
 
 
 # Taking values by their numbers.
@@ -269,7 +285,7 @@ def _gather_points(step: Step, x: Value, indices: Value) -> Value:
     return shaped([count, *x.sizes[fixed(depth) :]])
 
 
-@rule_when("GatherV2", _any_mixed)
+@rule_when("GatherV2", has_mixed)
 def _repeat(step: Step, tiled: Fact, places: Fact, axis: Fact) -> Fact:
     """``tf.repeat`` by row lengths tiles every row as far as the longest, and masks the rest."""
     match tiled, places:
@@ -288,7 +304,7 @@ def _repeat(step: Step, tiled: Fact, places: Fact, axis: Fact) -> Fact:
                     require(x.role in (Role.PLAIN, Role.POSITIONS) and same(x.sizes[0], rows))
                     into = x.into if x.role is Role.POSITIONS else None
                     return shaped([total, *x.sizes[2:]], x.role, into)
-    return mixed(step, [tiled, places, axis])
+    raise UnprovenError
 
 
 def _longest_of(longest: Fact) -> Count | None:
@@ -368,19 +384,67 @@ def _unique(step: Step, x: Value) -> list[Mixed]:
     return [Mixed(name, [x], origin) for name in ("unique values", "unique places")]
 
 
+@rule_when("GatherV2 ResourceGather", has_mixed)
+def _look_up_unique(step: Step, table: Fact, ids: Fact, *axis: Fact) -> list[Mixed]:
+    """Its result is mixed, but its success is in no doubt: it fails if any part has a bad id."""
+    require(isinstance(table, Value) and table.is_shared and not step["batch_dims"].i)
+    require(all(isinstance(x, Value) and x.is_only(0) for x in axis))
+    match ids:
+        case Mixed("unique values", [source], origin):
+            return [Mixed("unique vectors", [table, source], origin)]
+    raise UnprovenError
+
+
 @rule_when("SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum", lambda inputs: True)
 def _embed(step: Step, vectors: Fact, places: Fact, owners: Fact) -> Fact:
     """``tf.nn.embedding_lookup_sparse`` may look up each id once for the whole batch."""
     match vectors, places:
-        case (
-            Mixed("GatherV2" | "ResourceGather", [table, Mixed("unique values", [ids]), *axis]),
-            Mixed("unique places", [same_ids]),
-        ) if ids is same_ids and all(isinstance(x, Value) and x.is_only(0) for x in axis):
+        case Mixed("unique vectors", [table, ids]), Mixed("unique places", [x]) if x is ids:
             vectors, places = table, ids
     match vectors, places, owners:
         case Value((_, *row)) as table, Value(), Value() if table.is_shared:
             return _reduce_filled_rows(step, shaped([_count(places), *row]), owners)
-    return mixed(step, [vectors, places, owners])
+    raise UnprovenError
+
+
+@rule_for_roles("DenseBincount RaggedBincount SparseBincount")
+def _count_in_rows(step: Step, *inputs: Value) -> Value:
+    *parts, size, weights = inputs
+    require(size.is_shared and weights.shape == (0,))
+    if step.op == "SparseBincount":
+        rows = _rows_of(*parts)
+        require(len(parts[2].listed()) == 2)
+    elif step.op == "RaggedBincount":
+        rows = _count(parts[0], Role.SPLITS)
+        require(same(_follow(rows, parts[:1]), _count(parts[1])))
+    else:
+        rows = _count(parts[0])
+        require(len(parts[0].sizes) == 2)
+    return shaped([rows, *size.listed()])
+
+
+@rule_when("OneHot", has_mixed)
+def _one_hot(step: Step, *inputs: Fact) -> Mixed:
+    result = mixed(step, inputs)
+    return dataclasses.replace(result, op="one-hot rows") if step["axis"].i == -1 else result
+
+
+@rule_when("Sum", has_mixed)
+def _indicate(step: Step, x: Fact, axis: Fact) -> Fact:
+    """An indicator column pads its ids with -1, whose one-hot form adds nothing to the sum."""
+    match x, axis:
+        case Mixed("one-hot rows", [Mixed("SparseToDense", parts), *settings]), Value() as axis:
+            match parts, settings:
+                case [Value() as indices, Value() as shape, Value() as ids, Value() as padding], [
+                    Value() as depth,
+                    Value() as on,
+                    Value() as off,
+                ] if padding.is_only(-1) and off.is_only(0) and depth.is_shared and on.is_shared:
+                    require(
+                        len(shape.listed()) == 2 and axis.is_only(-2) and not step["keep_dims"].b
+                    )
+                    return shaped([_rows_of(indices, ids, shape), *depth.listed()])
+    raise UnprovenError
 
 
 @rule_for_roles("UnicodeEncode")
@@ -433,8 +497,7 @@ def _to_dense(step: Step, indices: Value, shape: Value, values: Value, default: 
 @rule_for_roles("SparseTensorDenseMatMul")
 def _sparse_product(step: Step, indices: Value, values: Value, shape: Value, dense: Value) -> Value:
     rows, _ = shaped(shape.listed()).sizes
-    require(same(rows, _into(indices, Role.INDICES)) and not step["adjoint_a"].b)
-    require(same(_count(values), _count(indices, Role.INDICES)) and dense.is_shared)
+    require(_rows_of(indices, values, shape) and dense.is_shared and not step["adjoint_a"].b)
     return shaped([rows, dense.sizes[not step["adjoint_b"].b]])
 
 
@@ -442,8 +505,7 @@ def _sparse_product(step: Step, indices: Value, values: Value, shape: Value, den
 def _reduce_sparse(step: Step, indices: Value, values: Value, shape: Value, axes: Value) -> Value:
     sizes = shape.listed()
     reduced = {range(len(sizes))[axis] for axis in axes.integers()}
-    require(same(sizes[0], _into(indices, Role.INDICES)) and reduced and 0 not in reduced)
-    require(same(_count(values), _count(indices, Role.INDICES)))
+    require(_rows_of(indices, values, shape) and reduced and 0 not in reduced)
     kept = [i for i in range(len(sizes)) if step["keep_dims"].b or i not in reduced]
     return shaped(1 if i in reduced else sizes[i] for i in kept)
 
@@ -460,9 +522,8 @@ def _keep_matrix(step: Step, indices: Value, shape: Value, new_shape: Value) -> 
 def _fill_rows(
     step: Step, indices: Value, values: Value, shape: Value, default: Value
 ) -> list[Fact]:
-    rows = _into(indices, Role.INDICES)
-    require(same(shape.listed()[0], rows) and default.is_shared)
-    require(same(_count(values), _count(indices, Role.INDICES)))
+    rows = _rows_of(indices, values, shape)
+    require(default.is_shared)
     count = Count(_Filled(rows))
     filled = shaped([count, indices.sizes[1]], Role.INDICES, rows)
     return [filled, shaped([count]), shaped([rows]), mixed(step, ())]

@@ -16,7 +16,8 @@ from tfc._analysis.separate_rows.values import (
 )
 
 Rule: TypeAlias = Callable[..., Fact | Sequence[Fact]]
-"""Takes a step and its inputs, and gives a fact for each output, or one that holds for all."""
+"""Takes a step and its inputs, and gives a fact for each output, or one that holds for all.
+One Mixed for all also says that the op might fail for a part, and yet pass in a joint run."""
 _Rule = TypeVar("_Rule", bound=Rule)
 _Filter: TypeAlias = Callable[[Sequence[Any]], bool]
 
@@ -51,6 +52,11 @@ def rule(ops: str, *, sizes: Collection[int] = ()) -> Callable[[_Rule], _Rule]:
 def rule_for_roles(ops: str) -> Callable[[_Rule], _Rule]:
     """Register a rule that checks the role of each input itself."""
     return rule_when(ops, lambda inputs: all(isinstance(x, Value) for x in inputs))
+
+
+def has_mixed(inputs: Sequence[Fact]) -> bool:
+    """The filter of a rule that knows a function of TensorFlow's by the ops that it is made of."""
+    return any(isinstance(x, Mixed) for x in inputs)
 
 
 def judge(step: Step, inputs: Sequence[Fact]) -> Fact | Sequence[Fact]:

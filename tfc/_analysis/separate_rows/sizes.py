@@ -167,6 +167,12 @@ def _concat(step: Step, *inputs: Value) -> Value:
     return holding(np.concatenate([part.elements for part in parts], axis.integer()))
 
 
+@_folding("SplitV")
+def _split(step: Step, x: Value, lengths: Value, axis: Value) -> list[Value]:
+    require(-1 not in lengths.integers()[:-1])
+    return [*map(holding, np.split(x.elements, np.cumsum(lengths.integers()[:-1]), axis.integer()))]
+
+
 @_folding("Reshape")
 def _reshape(step: Step, x: Value, shape: Value) -> Value:
     return holding(x.elements.reshape(shape.integers()))

@@ -108,6 +108,9 @@ def _constant(tensor: Message) -> Value:
     shape = _protos.shape_of(tensor.tensor_shape)
     if tensor.dtype in _FOLLOWED and (product(shape or ()) or 0) <= MOST_ELEMENTS:
         return holding(proto.from_message(Tensor, tensor).numpy().astype(object))
+    if tensor.dtype == _dtypes.float32.as_datatype_enum and shape == ():
+        # Of all floats, only a zero tells anything: it adds nothing to a sum.
+        return holding(0.0) if proto.from_message(Tensor, tensor).item() == 0 else Value(())
     return Value(shape)
 
 
