@@ -263,3 +263,15 @@ def test_a_stored_signature_still_batches(models, winners, tmp_path):
     (fast := original.optimize()).save(tmp_path / "fast")
     for stored in (pickle.loads(pickle.dumps(fast)), tfc.load(tmp_path / "fast").default_signature):
         assert_close(stored.with_batching()(x), original(x))
+
+
+@pytest.mark.parametrize("routes", [GENERAL, COMPILED])
+def test_a_sum_that_tensorflow_reorders_in_the_original_is_reordered(winners, tmp_path, routes):
+    graph = tfc.Graph()
+    x, y = (graph.ops.Placeholder(tfc.float32, [None], name=name) for name in "xy")
+    graph.ops.Log((y - x) + 1e-9, name="z")
+    (file := tmp_path / "log.pb").write_bytes(graph.to_graph_def())
+    original = tfc.load(file).prune(["x", "y"], ["z"])
+    winners(*routes)
+    fast = original.optimize({"x": [1], "y": [2]})
+    assert_close(fast(x=[1], y=[1]), original(x=[1], y=[1]))

@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
-from tfc._capi.onednn import onednn_is_on
 from tfc._optimize.engine import Engine, Executor, check_untimed
 from tfc._optimize.ir import Body
 from tfc._optimize.passes.compile_clusters import compile_clusters
@@ -15,8 +14,6 @@ from tfc._optimize.passes.fold_constants import fold_constants
 from tfc._optimize.passes.fold_scales import fold_scales
 from tfc._optimize.passes.freeze_variables import freeze_variables
 from tfc._optimize.passes.guard_values import PRODUCTS, guard_values
-from tfc._optimize.passes.keep_norms_apart import keep_norms_apart
-from tfc._optimize.passes.keep_sums_apart import keep_sums_apart
 from tfc._optimize.passes.merge_padding import merge_padding
 from tfc._optimize.passes.use_onednn import place_convolutions, use_onednn
 from tfc._optimize.separate_rows import check_rows_are_separate
@@ -88,6 +85,5 @@ class Plan(NamedTuple):
         return self._engine(narrowed, config)
 
     def _engine(self, body: Body, config: Config, *, by_rows: bool = False) -> Engine:
-        body = rewritten(body, keep_sums_apart, keep_norms_apart) if onednn_is_on() else body
         config = self.executor.applied_to(config) if self.executor else config
         return Engine(body, config, by_rows=by_rows)

@@ -47,7 +47,7 @@ def left_to_grappler(body: Body) -> set[str]:
     """Return the nodes that TensorFlow itself rewrites to other values, as it did in the original.
 
     It drops the NaN of ``x * 0``, computes ``log(1 + x)`` and ``exp(x) - 1`` more exactly, and
-    joins two constants in a row. It does none of that in what is compiled.
+    moves a constant along a sum or a product. It does none of that in what is compiled.
     """
 
     def literals(node: Node) -> list[NDArray[Any]]:
@@ -70,8 +70,8 @@ def left_to_grappler(body: Body) -> set[str]:
 def _is_rewritten(op: str, inner: str, magnitudes: list[NDArray[Any]]) -> bool:
     if (op, inner) in (("Log", "Add"), ("Log", "AddV2"), ("Sub", "Exp")):
         return any((value == 1).all() for value in magnitudes)
-    if len(magnitudes) == 2 and ({op, inner} <= _SHIFTS or {op, inner} <= _SCALES):
-        # Joining constants of usual sizes changes only the rounding.
+    if {op, inner} <= _SHIFTS or {op, inner} <= _SCALES:
+        # Moving a constant of a usual size changes only the rounding.
         return any(value.max() > _USUAL or value.min() < 1 / _USUAL for value in magnitudes)
     return False
 
