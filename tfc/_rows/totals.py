@@ -151,8 +151,8 @@ class Totals:
         while is_footer and last and last in labels:  # Several summaries may end a table.
             last -= 1
         for at in sorted({*labels, *range(last, len(values))}):
-            cells = [column[at] for column in columns]
-            if self._adds_up(cells, above[at], labels.get(at), is_last=at >= last):
+            row = [column[at] for column in columns]
+            if self._adds_up(row, above[at], labels.get(at), is_last=at >= last):
                 return at
         return None
 
