@@ -80,6 +80,21 @@ def test_a_residual_may_be_nan(on_every_route):
     assert np.isnan(on_every_route(build, -np.ones((1, 6, 6, 8)))).all()
 
 
+@pytest.mark.parametrize("op", ["MatMul", "BatchMatMulV2", "Einsum"])
+def test_a_later_product_keeps_nan_and_infinities_in_their_rows(on_every_route, op):
+    def build(ops, x, weight):
+        inner = ops.Log(ops.MatMul(x, weight(np.eye(131))))
+        operands = [inner, weight(np.abs(random(131, 131)))]
+        return ops.Einsum(operands, "ij,jk->ik") if op == "Einsum" else getattr(ops, op)(*operands)
+
+    x = np.full((3, 131), 2.0)
+    x[:2, -1] = -1, 0
+    nan, infinite, finite = on_every_route(build, x)
+    assert np.isnan(nan).all()
+    assert np.isneginf(infinite).all()
+    assert np.isfinite(finite).all()
+
+
 def test_a_product_overflows_before_it_is_scaled_down(on_every_route):
     def build(ops, x, weight):
         return ops.MatMul(x, weight([[4]])) * weight(0.125)
@@ -164,6 +179,18 @@ def test_an_integer_division_by_zero_fails(on_every_route):
         return ops.Cast(ops.FloorDiv(np.int32(6), x), tfc.float32) * weight(2)
 
     assert on_every_route(build, [3, 0], np.int32) is tfc.errors.InvalidArgumentError
+
+
+def test_a_seeded_op_draws_one_sequence_whatever_the_call(tmp_path, winners):
+    graph = tfc.Graph()
+    x = graph.ops.Placeholder(tfc.float32, [None])
+    y = graph.ops.Tanh(x * 2) + graph.ops.RandomUniform([1], tfc.float32, seed=1, seed2=2)
+    original = model_of(tmp_path, graph, {"x": x}, {"y": y})
+    winners("frozen", "inline", "compiled")
+    fast = original.optimize(np.zeros(1))
+    for timeout, size in [(None, 1), (None, 2), (60, 1), (None, 1)]:
+        inputs = {"x": np.zeros(size)}
+        assert_same(outcome(fast.with_options(timeout=timeout), inputs), outcome(original, inputs))
 
 
 def test_a_guard_reads_few_of_the_tensors_of_a_deep_net(tmp_path):

@@ -46,6 +46,8 @@ class FastCore:
         self._engines = engines
         self._stoppable = plan._replace(executor=Executor.POOLED, by_rows=False, compiled=())
         self._pooled: dict[Plan, Engine] = {}
+        if plan == Plan() and Executor.POOLED.applied_to(config).to_proto() == config.to_proto():
+            self._pooled[_PLAIN] = engines.general
         self._lock = ProcessLock()
 
     def resolve(
@@ -63,7 +65,7 @@ class FastCore:
         }
         general = self._engines.general.resolve(placed, results)
         pooled = cache(lambda plan: self._pooled_engine(plan).resolve(placed, results))
-        return _FastRun(general, by_shapes, pooled, self._stoppable)
+        return _FastRun(general, by_shapes, pooled, self._stoppable, self.plan == Plan())
 
     def part(self, interface: Interface) -> Body:
         """Return the body, with only the outputs of `interface`."""
@@ -107,7 +109,9 @@ class _FastRun:
         by_shapes: Mapping[tuple[tuple[int, ...], ...], Run],
         pooled: Callable[[Plan], Run],
         stoppable: Plan,
+        is_plain: bool,
     ) -> None:
+        self._is_plain = is_plain
         self._encode, self._pooled, self._stoppable = general.encode, pooled, stoppable
         self._general = self._with_fallback(general, None)
         self._by_shapes = {key: self._with_fallback(run, None) for key, run in by_shapes.items()}
@@ -140,4 +144,4 @@ class _FastRun:
                 pass
             return pooled(_PLAIN).run(values, extras)
 
-        return call_or_fall_back
+        return call if self._is_plain else call_or_fall_back

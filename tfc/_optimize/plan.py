@@ -15,7 +15,7 @@ from tfc._optimize.passes.fold_scales import fold_scales
 from tfc._optimize.passes.freeze_variables import freeze_variables
 from tfc._optimize.passes.guard_values import PRODUCTS, guard_values
 from tfc._optimize.passes.merge_padding import merge_padding
-from tfc._optimize.passes.use_onednn import place_convolutions, use_onednn
+from tfc._optimize.passes.use_onednn import ONEDNN_PRODUCTS, place_convolutions, use_onednn
 from tfc._optimize.separate_rows import check_rows_are_separate
 from tfc._session import Config
 
@@ -33,7 +33,7 @@ FREEZING: tuple[Pass, ...] = (
 FOLDING: tuple[Pass, ...] = (fold_scales, merge_padding)
 
 _SUMMED_BY_XLA = PRODUCTS | {"BatchMatMulV2", "Einsum", "TensorListFromTensor"}
-"""Sums in another order overflow at other values. The last of these is what feeds a loop."""
+"""The last of these is what feeds a loop."""
 _LEAST_NODES_AMONG_KERNELS = 12
 """XLA takes longer to start a smaller cluster between two of oneDNN's kernels than it saves."""
 
@@ -72,7 +72,8 @@ class Plan(NamedTuple):
             check_untimed(config)
             check_rows_are_separate(body)
         body = rewritten(body, use_onednn) if self.onednn else body
-        return self._engine(rewritten(body, guard_values), config, by_rows=self.by_rows)
+        body = rewritten(body, partial(guard_values, reordered=ONEDNN_PRODUCTS))
+        return self._engine(body, config, by_rows=self.by_rows)
 
     def compiled_engine(self, body: Body, config: Config, shapes: Shapes) -> Engine:
         """Return what runs the calls of these shapes. It compiles in its first run."""
@@ -80,7 +81,7 @@ class Plan(NamedTuple):
         body = folded_form(body) if self.folded else body
         narrowed = rewritten(body, partial(fix_shapes, shapes=dict(shapes)))
         has_kernels = self.onednn and place_convolutions(narrowed)  # XLA takes the products.
-        guard_values(narrowed, also=_SUMMED_BY_XLA)
+        guard_values(narrowed, reordered=_SUMMED_BY_XLA)
         compile_clusters(narrowed, _LEAST_NODES_AMONG_KERNELS if has_kernels else 1)
         return self._engine(narrowed, config)
 

@@ -65,6 +65,8 @@ class Search:
     def _steps(self) -> Iterator[tuple[str, Callable[[str], None]]]:
         """The likeliest gains come first, in case time runs out. Compiling builds on the rest."""
         yield "frozen", self._try_freezing
+        if any(node.is_seeded for node in self._latest.all_nodes()):
+            return  # The others have several sessions, each of which would draw the same numbers.
         yield "folded", self._try_folding
         yield "oneDNN", partial(self._try_plan, {"onednn": True})
         yield "row by row", self._try_rows

@@ -128,6 +128,11 @@ class Node:
         return has_seeds and self.is_stateful and not any(map(is_opaque, self.dtypes))
 
     @property
+    def is_seeded(self) -> bool:
+        """Whether it is random, and draws the same sequence in each new session."""
+        return self.is_random and bool(self["seed"] or self["seed2"])
+
+    @property
     def is_pure(self) -> bool:
         """Whether it only computes: it has no state, and is no part of a TF1 branch or loop."""
         return not self.is_stateful and self.op.removeprefix("Ref") not in _TF1_CONTROL_FLOW

@@ -40,13 +40,20 @@ def guarded(node: Node) -> Node:
     return node.with_attrs(**{_MARK: True})
 
 
+def is_guarded(node: Node) -> bool:
+    return _MARK in node.attrs
+
+
 def are_moderate(weights: NDArray[Any]) -> bool:
     """Whether a guard can vouch for a layer with these weights."""
     return _magnitude(weights) * math.sqrt(weights.size) <= LARGEST_FACTOR
 
 
-def guard_values(body: Body, also: Container[str] = ()) -> None:
-    """Guard the nodes that are marked, and `also` all those of some ops."""
+def guard_values(body: Body, reordered: Container[str] = ()) -> None:
+    """Guard the nodes that are marked, and the first that a value meets of the `reordered` ops.
+
+    Those only sum in another order. They keep a NaN, but a huge input may overflow differently.
+    """
     bounds = _Bounds(body)
     upstream: dict[str, frozenset[Ref]] = {}  # The measures that each node relies on.
     in_tf1_flow = body.tf1_flow()
@@ -55,7 +62,10 @@ def guard_values(body: Body, also: Container[str] = ()) -> None:
     check = partial(_check, body, is_strict=is_strict)
     for name, node in body.in_order():
         measures = []
-        for ref in node.inputs if _MARK in node.attrs or node.op in also else ():
+        for ref in node.inputs:
+            is_first = node.op in reordered and not upstream.get(ref.node)
+            if not (is_first or is_guarded(node)):
+                continue
             if body.dtype(ref) in (float32, float64) and not bounds.of(ref) <= _SAFE:
                 measures.append(_measure(body, ref))
                 bounds.known[ref] = _CHECKED_STRICTLY if is_strict else _CHECKED

@@ -2,7 +2,7 @@
 
 TensorFlow's own rewrite to these kernels is off, since it places some that are wrong. They are in
 the library all the same, and a node can ask for one by its label. Their ops are private and change
-between releases, so this pass is never saved. They lose a NaN, so they need `guard_values`.
+between releases, so this pass is never saved. A fused Relu loses a NaN: see `guard_values`.
 """
 
 from collections import Counter
@@ -13,13 +13,14 @@ from tfc._analysis.kernels import kernels_of
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import op_definition
 from tfc._optimize.ir.shapes import has_pixels, infer_shapes
-from tfc._optimize.passes.guard_values import are_moderate, guarded
+from tfc._optimize.passes.guard_values import are_moderate, guarded, is_guarded
 from tfc._protos import PartialShape
 from tfc._tensor import Tensor
 
 _CONV, _DEPTHWISE = "_MklNativeFusedConv2D", "_MklNativeFusedDepthwiseConv2dNative"
 _FUSED = {"Conv2D": _CONV, "DepthwiseConv2dNative": _DEPTHWISE}
 _MATMUL = "_MklNativeFusedMatMul"
+ONEDNN_PRODUCTS = frozenset({_MATMUL, "_MklBatchMatMulV2", "_MklEinsum"})
 _LABEL = "MklNameChangeOp"
 _LEAST_WEIGHTS = 2**14
 """A smaller product is done before one of these kernels has started."""
@@ -71,7 +72,7 @@ def _place_products(body: Body) -> bool:
                 kernels[name] = kernel.replace(inputs=(*kernel.inputs[:2], bias))
         elif _is_batched_product(node, [*map(shape_of, node.inputs)]):
             kernels[name] = node.replace(op=f"_Mkl{node.op}").with_attrs(_kernel=_LABEL)
-    body.nodes |= {name: guarded(kernel) for name, kernel in kernels.items()}
+    body.nodes |= kernels
     body.prune()
     return bool(kernels)
 
@@ -87,6 +88,7 @@ def _dense_layer(body: Body, name: str, product: Node) -> Node | None:
     bias = body.add_constant(f"{name}/bias", zeros)
     attrs = {"T": _dtypes.float32, "transpose_b": is_flipped, "is_filter_const": True}
     kernel = Node.of(_MATMUL, *product.inputs, bias, _kernel=_LABEL, **attrs)
+    kernel = guarded(kernel) if is_guarded(product) else kernel
     return _with_steps(kernel.replace(controls=product.controls), [b"BiasAdd"])
 
 
