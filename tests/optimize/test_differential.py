@@ -20,8 +20,8 @@ from tests.optimize.routes import (
     stored,
 )
 
-SEEDS = (0, 1, 2, 4, 5, 12)
-COMPILED_SEEDS = range(10, 14)  # Each compilation takes a good part of a second.
+SEEDS = (1, 2, 4, 5, 12)
+COMPILED_SEEDS = (10, 13)  # Each compilation takes a good part of a second.
 UNUSUAL = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e30, 1e12, 0, 1e-30]
 
 

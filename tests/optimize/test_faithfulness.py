@@ -130,6 +130,18 @@ def test_a_check_whose_result_is_not_read_fails_as_in_the_original(on_every_rout
     assert on_every_route(build, [1, 2], config=kernels_alone()) is tfc.errors.InvalidArgumentError
 
 
+@pytest.mark.parametrize("kind", ["assertion", "shape", "reshape"])
+def test_a_check_that_each_row_passes_still_fails_for_the_batch(on_every_route, kind):
+    def build(ops, x, weight):
+        if kind == "assertion":
+            is_one = ops.Less(ops.GatherV2(ops.Shape(x), 0, 0), 2)
+            return ops.Mul(x, weight(2), control_inputs=[ops.Assert(is_one, [x])])
+        one = ops.EnsureShape(x, [1, 1]) if kind == "shape" else ops.Reshape(x, [1, 1])
+        return one * weight(2) + x
+
+    assert on_every_route(build, [[1], [2]]) is tfc.errors.InvalidArgumentError
+
+
 def test_a_lookup_that_is_only_measured_still_fails(on_every_route):
     def build(ops, x, weight):
         return ops.Fill(ops.Shape(ops.GatherV2(weight([1, 2]), x, 0)), weight(3))

@@ -38,13 +38,16 @@ class Engines(NamedTuple):
 
 
 def _trial_values(body: Body, shapes: Shapes) -> Iterator[dict[int, Tensor]]:
-    """Yield zeros, and then other floats: a model that scales its input makes NaN of zeros."""
+    """Yield zeros, and then small positive numbers, for a model that divides by its input."""
     values = {i: Tensor.zeros(shape, body.dtype(Ref(body.arguments[i]))) for i, shape in shapes}
     yield values
-    draw = np.random.default_rng(0).random
-    floats = {place: v for place, v in values.items() if kind_of(v.dtype) is Kind.REAL}
-    if floats:
-        yield values | {i: Tensor(draw(v.shape), v.dtype) for i, v in floats.items()}
+    draw, positive = np.random.default_rng(0).random, {}
+    for place, zeros in values.items():
+        if (kind := kind_of(zeros.dtype)) in (Kind.REAL, Kind.INTEGER):
+            numbers = draw(zeros.shape) if kind is Kind.REAL else np.ones(zeros.shape, int)
+            positive[place] = Tensor(numbers, zeros.dtype)
+    if positive:
+        yield values | positive
 
 
 def _check_loops_end(body: Body, config: Config, values: Mapping[int, Tensor]) -> None:

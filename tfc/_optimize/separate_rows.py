@@ -9,6 +9,8 @@ from tfc._optimize.ir.writing import write_graph
 
 def check_rows_are_separate(body: Body) -> None:
     """Raise UnsupportedError unless each row of results comes from that row of the arguments."""
+    if any(node.op == "IdentityN" and len(node.inputs) > 1 for node in body.all_nodes()):
+        raise UnsupportedError("its IdentityN waits for what may fail only on a whole batch")
     written = write_graph(body)
     inputs = [str(Ref(name)) for name in body.arguments]
     shapes = [written.graph.output(name).shape for name in inputs]
