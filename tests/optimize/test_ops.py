@@ -77,7 +77,7 @@ def single_ops(ops, a, b, real):
     yield "Conv3D", ops.Conv3D(volumes, window.reshape(1, 1, 2, 1, 2), [1] * 5, "SAME")
     sizes, taps = [1, SIZE**2, 4, 1], window[:3].reshape(1, 3, 1, 1)
     yield "Conv2DBackpropInput", ops.Conv2DBackpropInput(sizes, taps, images, [1, 1, 2, 1], "SAME")
-    statistics = real([[0.1], [1], [2], [0.25]])
+    statistics = real([[0.1], [7], [2], [0.25]])
     for op in ("FusedBatchNorm", "FusedBatchNormV3") if real is np.float32 else ():
         yield op, getattr(ops, op)(images, *statistics, is_training=False).y
 

@@ -160,6 +160,7 @@ def _exponential_unit(speller: _Speller, node: Node) -> Ref:
 
 
 _SPELLINGS: dict[str, Callable[[_Speller, Node], Ref]] = {
+    "ClipByValue": _extreme_of_pairs,
     "DivNoNan": _quotient_or_zero,
     "Elu": _exponential_unit,
     "Max": _extreme_of_axes,
