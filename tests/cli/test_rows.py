@@ -212,11 +212,15 @@ def test_rows_run_alone_for_an_output_with_no_batch_axis(score, picker, output, 
     assert results == (column(output, *expected), "")
 
 
-def test_an_output_of_another_length_than_its_rows_is_refused(score, picker):
-    results, message = score(picker, column("i", 0, 0, 2), "--fetch", "distinct")
+def test_an_output_of_another_length_than_its_rows_is_refused(score, models):
+    results, message = score(models("repeats"), column("x", 2, 0, 1))
     assert results == []
-    assert "the output 'distinct' has shape (2,), with no batch axis" in message
-    assert "--fetch" in message
+    assert "the output 'y' has shape (2,), with no batch axis" in message
+
+
+def test_rows_that_would_affect_each_other_run_alone(score, picker):
+    results, _ = score(picker, column("i", 0, 0, 2), "--fetch", "distinct")
+    assert results == column("distinct", 10, 10, 30)
 
 
 def test_a_row_that_lacks_an_axis_is_told_so(score):

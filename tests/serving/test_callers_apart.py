@@ -67,10 +67,11 @@ def from_tasks(shared, calls):
     return asyncio.run(main())
 
 
-def assert_same(got, alone):
+def assert_same(got, alone, call):
     assert type(got) is type(alone), (got, alone)
     if isinstance(alone, Exception):
-        assert "777" not in str(got) or "777" in str(alone)
+        own = call.values() if isinstance(call, dict) else [call]
+        assert "777" not in str(got) or any(777 in np.asarray(value) for value in own)
         return
     got, alone = (
         x.to_dense() if isinstance(x, tfc.SparseTensor) else x for x in (got["y"], alone["y"])
@@ -84,12 +85,12 @@ def assert_same(got, alone):
 
 def assert_callers_get_their_own(signature, calls):
     shared, alone = signature.with_batching(), [outcome(signature, call) for call in calls]
-    for got, wanted in zip(from_tasks(shared, calls * 3), alone * 3, strict=True):
-        assert_same(got, wanted)
+    for case in zip(from_tasks(shared, calls * 3), alone * 3, calls * 3, strict=True):
+        assert_same(*case)
     with ThreadPoolExecutor(len(calls)) as threads:
         results = threads.map(lambda call: outcome(shared, call), calls * 2)
-        for got, wanted in zip(results, alone * 2, strict=True):
-            assert_same(got, wanted)
+        for case in zip(results, alone * 2, calls * 2, strict=True):
+            assert_same(*case)
 
 
 @pytest.mark.parametrize(("model", "name", "calls"), MIXING)

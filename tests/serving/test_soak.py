@@ -71,7 +71,7 @@ def test_overload_gives_refusals_and_no_growth(models, options):
     def check(index, status, body, seconds):
         statuses[status] += 1
 
-    with serving({"m": models("batch_probe")}, "--max-queue=8", *options) as server:
+    with serving({"m": models("row_counter")}, "--max-queue=8", *options) as server:
         for count in (1000, 5000):
             post_all(
                 server.port, "/v1/models/m:predict", [body] * count, check, clients=200, timeout=200

@@ -2,8 +2,8 @@
 
 import functools
 import logging
-import weakref
 from collections.abc import Collection, Mapping
+from weakref import WeakKeyDictionary
 
 from tfc._analysis.separate_rows import Obstacle, RowProof
 from tfc._description import TensorSpec
@@ -15,6 +15,9 @@ from tfc._rows.stacking import takes_any_batch
 log = logging.getLogger("tfc.batching")
 
 _MOST_SHAPES = 1024
+
+_known: "WeakKeyDictionary[Graph, dict[object, Mixing]]" = WeakKeyDictionary()
+_logged: "WeakKeyDictionary[Graph, set[tuple[str, Obstacle]]]" = WeakKeyDictionary()
 
 
 class Mixing:
@@ -33,7 +36,7 @@ class Mixing:
     ) -> None:
         self._name = route.spec.name
         self._joined = {name: name in joined for name in inputs}
-        self._logged: set[str] = set()
+        self._logged = _logged.setdefault(route.graph, set())
         proof = RowProof(raw_graph(route.graph), [*inputs.values()], outputs)
         find = functools.partial(proof.obstacle, joined=[*self._joined.values()])
         self._general = find(shapes := [spec.shape for spec in inputs.values()])
@@ -65,13 +68,10 @@ class Mixing:
         return self._report(self._by_shapes(tuple(shapes)))
 
     def _report(self, obstacle: Obstacle | None) -> bool:
-        if obstacle and obstacle.reason not in self._logged:
-            self._logged.add(obstacle.reason)
+        if obstacle and (self._name, obstacle) not in self._logged:
+            self._logged.add((self._name, obstacle))
             log.warning("the signature %r is not batched, since %s", self._name, obstacle.reason)
         return obstacle is not None
-
-
-_known: "weakref.WeakKeyDictionary[Graph, dict[object, Mixing]]" = weakref.WeakKeyDictionary()
 
 
 def mixing_of(route: Route, names: Collection[str], joined: Collection[str]) -> Mixing:
