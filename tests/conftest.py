@@ -29,7 +29,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.is_relative_to(ROOT / "tests" / "install"):
+        if item.path.is_relative_to(ROOT / "tests" / "cli" / "install"):
             item.add_marker("installation")
 
 

@@ -1,4 +1,4 @@
-"""Imports run one way through the layers, and raw FFI stays in one of them."""
+"""Imports run one way through the rooms, and raw FFI stays in one of them."""
 
 import ast
 import graphlib
@@ -6,39 +6,18 @@ import re
 
 from tests.support import ROOT
 
-# From the bottom up. A part may import from its own line and from those before it.
-LAYERS = [
-    {"errors", "_versions", "_cache", "_dtypes", "_protos", "_formats", "_suggest"}
-    | {
-        "_pickles",
-        "_fingerprint",
-        "_locks",
-        "_description",
-        "_analysis.__init__",
-        "_analysis.walk",
-        "_analysis.ends",
-    }
-    | {"_checkpoint_files"},
+# From the bottom up. A room may import from its own line and from those before it.
+ROOMS = [
+    {"_formats", "errors"},
     {"_capi"},
-    {"_tensor", "_analysis"},
-    {"_ops"},
-    {"_graph"},
-    {"_composites", "_example"},
-    {"_session", "_eager", "_saving"},
-    {"_route"},
-    {"_objects", "_optimize", "_rows"},
-    {"_callers"},
-    {"_tables"},
-    {"_scoring"},
-    {"_model", "_checkpoint", "ops"},
-    {"__init__"},
+    {"_runtime", "ops"},
+    {"_optimize"},
+    {"_data"},
+    {"_model", "__init__"},
     {"_serving", "serving"},
-    {"_cli"},
-    {"__main__"},
+    {"_cli", "__main__"},
 ]
-ALLOWED = {part: set().union(*LAYERS[: i + 1]) for i, parts in enumerate(LAYERS) for part in parts}
-ALLOWED["_install"] = {"_install", *LAYERS[0]}
-ALLOWED["_cli"].add("_install")
+ALLOWED = {part: set().union(*ROOMS[: i + 1]) for i, parts in enumerate(ROOMS) for part in parts}
 
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text()
@@ -66,8 +45,7 @@ def module_of(name):
 
 
 def part_of(module):
-    inner = module.removeprefix("tfc.")
-    return inner if inner in ALLOWED else inner.split(".")[0]
+    return module.split(".")[1]
 
 
 IMPORTS = {module: set(imports_in(ast.parse(source))) for module, source in SOURCES.items()}
@@ -77,7 +55,7 @@ OWN_IMPORTS = {
 }
 
 
-def test_no_part_imports_from_a_higher_layer():
+def test_no_room_imports_from_a_higher_one():
     upward = [
         (module, imported)
         for module, names in OWN_IMPORTS.items()
@@ -85,6 +63,11 @@ def test_no_part_imports_from_a_higher_layer():
         if part_of(imported) not in ALLOWED[part_of(module)]
     ]
     assert upward == []
+
+
+def test_the_installer_needs_nothing_compiled():
+    imported = set().union(*(OWN_IMPORTS[name] for name in SOURCES if "._cli.install." in name))
+    assert {part_of(name) for name in imported} <= {"_cli", *ROOMS[0]}
 
 
 def test_no_modules_import_each_other():
@@ -97,7 +80,7 @@ def test_raw_ffi_stays_in_the_c_api_layer():
     users |= {module for module, source in SOURCES.items() if re.search(r"\.TFE?_\w+\(", source)}
     outside = {module for module in users if not module.startswith("tfc._capi.")}
     # That one is a script for a child process, and must work before anything is built.
-    assert outside == {"tfc._install.probe"}
+    assert outside == {"tfc._cli.install.probe"}
 
 
 def test_tensorflow_is_never_imported():

@@ -62,8 +62,8 @@ def test_no_module_reaches_into_another(part):
 
 def test_planted_reaches_are_found():
     source = """
-from tfc import _protos
-from tfc._ops.call import _bind
+from tfc import _formats
+from tfc._runtime.ops.call import _bind
 class Box:
     def __init__(self, other, graph):
         self._size = other._size + self._inherited + len(graph._raw) + other._replace()

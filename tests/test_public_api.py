@@ -7,7 +7,7 @@ import pytest
 
 import tfc
 from tests.support import ROOT
-from tfc import _dtypes
+from tfc._formats import dtypes as _dtypes
 
 STUB = ast.parse((ROOT / "tfc/__init__.pyi").read_text())
 IMPORTS = {

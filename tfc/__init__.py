@@ -5,12 +5,14 @@ Importing this loads nothing: each name is imported on first use, and the librar
 """
 
 import os as _os
+import sys as _sys
 import threading as _threading
 from importlib import import_module as _import_module
 from types import FunctionType as _FunctionType
 
 from tfc import errors
-from tfc._versions import __version__
+from tfc._formats import pickled_names as _pickled_names
+from tfc._formats.versions import __version__
 
 _DTYPES = """
     bool string resource variant int8 int16 int32 int64 uint8 uint16 uint32 uint64 int2 uint2 int4
@@ -19,27 +21,29 @@ _DTYPES = """
 """
 _NAMES_BY_MODULE = {
     "tfc._capi.library": "LibraryInfo library_info",
-    "tfc._checkpoint": "Checkpoint",
-    "tfc._dtypes": "DType as_dtype",
-    "tfc._eager": "EagerTensor",
-    "tfc._graph": "Graph Operation Output",
-    "tfc._composites": "RaggedTensor SparseTensor",
-    "tfc._example": "example",
+    "tfc._model.checkpoint": "Checkpoint",
+    "tfc._formats.dtypes": "DType as_dtype",
+    "tfc._runtime.eager": "EagerTensor",
+    "tfc._runtime.graph": "Graph Operation Output",
+    "tfc._runtime.tensor.composites": "RaggedTensor SparseTensor",
+    "tfc._runtime.tensor.example": "example",
     "tfc._model.model": "Model load",
     "tfc._model.signature": "Signature",
-    "tfc._description.specs": "TensorSpec",
-    "tfc._description.tuples": "SavedTuple",
-    "tfc._objects.variable": "Variable",
-    "tfc._ops.function": "Function",
-    "tfc._ops.registry": "load_op_library",
-    "tfc._session": "Config Device OpTime PartialRun Session Step Trace",
-    "tfc._tensor": "Tensor",
+    "tfc._formats.description.specs": "TensorSpec",
+    "tfc._formats.description.nests": "SavedTuple",
+    "tfc._model.objects.variable": "Variable",
+    "tfc._runtime.ops.function": "Function",
+    "tfc._runtime.ops.registry": "load_op_library",
+    "tfc._runtime.session": "Config Device OpTime PartialRun Session Step Trace",
+    "tfc._runtime.tensor": "Tensor",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
 __all__ = ["__version__", "errors", "ops", "serving"]
 __all__ += [*_MODULES, *_DTYPES.split()]
 __all__.remove("bool")  # A star import must not hide the built-in.
+
+_sys.meta_path.append(_pickled_names)
 
 # Threads that enter NumPy's imports by different modules at once can deadlock in them.
 _lock = _threading.RLock()
@@ -63,7 +67,7 @@ def _import(name: str) -> object:
         return _published(getattr(_import_module(_MODULES[name]), name))
     if name in ("ops", "serving"):
         return _import_module(f"tfc.{name}")
-    return _import_module("tfc._dtypes").as_dtype(name)
+    return _import_module("tfc._formats.dtypes").as_dtype(name)
 
 
 def __getattr__(name: str) -> object:

@@ -8,7 +8,7 @@ import typing as _typing
 
 
 def __getattr__(name: str) -> _typing.Callable[..., _typing.Any]:
-    from tfc._eager import eager_op
+    from tfc._runtime.eager import eager_op
 
     function = globals()[name] = eager_op(name)
     return function
@@ -19,7 +19,7 @@ class _PlacedOps:
         self._device = device
 
     def __getattr__(self, name: str) -> _typing.Callable[..., _typing.Any]:
-        from tfc._eager import eager_op
+        from tfc._runtime.eager import eager_op
 
         if name.startswith("_"):
             raise AttributeError(name)
@@ -34,12 +34,12 @@ class _PlacedOps:
 
 def on(device: str) -> _PlacedOps:
     """Return the same ops, to run on `device` if it can: ``tfc.ops.on("CPU:0").MatMul(a, b)``."""
-    from tfc._ops.devices import device_name
+    from tfc._runtime.ops.devices import device_name
 
     return _PlacedOps(device_name(device))
 
 
 def __dir__() -> list[str]:
-    from tfc._ops.registry import op_names
+    from tfc._runtime.ops.registry import op_names
 
     return op_names()

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfc import Config, library_info
-from tfc._formats import StrPath
+from tfc._formats.model_files import StrPath
+from tfc._runtime.session.config import as_config
 from tfc._serving.settings import Settings
-from tfc._session.config import as_config
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette

@@ -15,11 +15,11 @@ with contextlib.suppress(tfc.errors.Error):
     tfc.Session(graph).run("y:0", {"x:0": [1.0]})  # Its variable is uninitialised.
 """
 NOT_FOR_A_PLAIN_CALL = """
-    asyncio difflib filelock hashlib json ml_dtypes pip pyarrow shutil tempfile tensorflow tqdm
-    traceback uuid
-    tfc._callers tfc._cli tfc._eager tfc._install tfc._rows tfc._saving tfc._tables
-    tfc._description.nests tfc._graph.builder tfc._graph.gradients tfc._model.missing_ops
-    tfc._objects.program tfc._ops.attributes tfc._ops.call tfc._ops.registry tfc._optimize.core
+    asyncio difflib filelock json ml_dtypes pip pyarrow shutil tempfile tensorflow tqdm
+    traceback uuid tfc._model.batching tfc._cli tfc._runtime.eager tfc._cli.install tfc._data
+    tfc._runtime.saving tfc._data.tables tfc._formats.description.nests tfc._runtime.graph.builder
+    tfc._runtime.graph.gradients tfc._model.missing_ops tfc._model.objects.program
+    tfc._runtime.ops.attributes tfc._runtime.ops.call tfc._runtime.ops.registry tfc._optimize.core
 """
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import tfc
 from tests.support import ROOT, run_tfc
-from tfc._analysis.kernels import kernels_of
 from tfc._cli.gpu_report import complaints_in
+from tfc._runtime.graph.kernels import kernels_of
 
 
 def report(**env):

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.tables.test_examples import write_records  # noqa: F401
-from tests.tables.test_files import FORMATS, load, save
+from tests.data.test_examples import write_records  # noqa: F401
+from tests.data.test_files import FORMATS, load, save
 
 REPEATABLE = {"--input", "--fetch", "--op-library", "--tags", "--name", "--label"}
 REPEATABLE |= {"--rows", "--keep", "--column", "--binary"}

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import tfc
-from tests.install.archives import Server
+from tests.cli.install.archives import Server
 from tests.support import ROOT, run_python, run_tfc
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import tfc
+from tfc._data import lines
 from tfc._model.signature import route_of
-from tfc._route.tensors import OpenRoute
-from tfc._rows import lines
+from tfc._runtime.signature.tensors import OpenRoute
 
 
 def column(name, *values):

@@ -7,8 +7,8 @@ import pytest
 
 from tests.support import run_tfc
 from tfc._cli.snippets import signature_call
-from tfc._description.specs import SignatureSpec, TensorSpec
-from tfc._dtypes import float32
+from tfc._formats.description.specs import SignatureSpec, TensorSpec
+from tfc._formats.dtypes import float32
 
 
 def words(text):

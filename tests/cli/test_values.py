@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tfc import Tensor
-from tfc._rows import json_results
+from tfc._data import json_results
 
 SPARSE = {"indices": [[0, 1], [2, 0]], "values": [1.5, 2], "dense_shape": [3, 2]}
 

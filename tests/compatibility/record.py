@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tfc
+from tests.cli.install.archives import Link, pack_tarball
 from tests.compatibility import interface, things
-from tests.install.archives import Link, pack_tarball
 from tests.support import run
 from tests.support.models import find_model
 from tfc._cli import main

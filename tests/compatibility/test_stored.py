@@ -11,8 +11,8 @@ import tfc
 from tests.compatibility import things
 from tests.compatibility.record import PROTOCOLS, feed_back, recorded
 from tests.support import run_python
-from tfc import _cache
-from tfc._install.receipt import foreign_files, intact_receipt
+from tfc._cli.install.receipt import foreign_files, intact_receipt
+from tfc._formats import cache
 
 
 def each(part):
@@ -69,7 +69,7 @@ def test_an_installed_library_is_found_intact(record, tmp_path, monkeypatch):
         else:
             path.write_bytes(entry["text"].encode() if "text" in entry else bytes(entry["size"]))
     monkeypatch.setenv("TFC_HOME", str(tmp_path))
-    library = _cache.library_in(_cache.current_install())
+    library = cache.library_in(cache.current_install())
     assert "size" in record[str(library.relative_to(tmp_path))]
     assert intact_receipt(library.parent)
     assert foreign_files(library.parent) == []

@@ -7,7 +7,7 @@ import pickle
 
 import tfc
 from tests.compatibility.interface import public_objects
-from tests.ops.helpers import evaluate
+from tests.runtime.ops.helpers import evaluate
 
 
 def values(model_path):

@@ -11,8 +11,8 @@ import numpy as np
 import tfc
 from tests.fuzz import values
 from tests.fuzz.values import ARRAY_DTYPES, DTYPES, Choices
-from tests.tensor import model
-from tests.tensor.dtypes import QUANTIZED, aligned, assert_holds, numpy_dtype, sample
+from tests.runtime.tensor import model
+from tests.runtime.tensor.dtypes import QUANTIZED, aligned, assert_holds, numpy_dtype, sample
 
 REFUSALS = (TypeError, ValueError, OverflowError)
 FED_DTYPES = ["float32", "float16", "int32", "int64", "uint8", "bool", "complex64", "string"]

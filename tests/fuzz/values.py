@@ -9,7 +9,7 @@ import struct
 import numpy as np
 
 import tfc
-from tests.tensor import dtypes
+from tests.runtime.tensor import dtypes
 
 DTYPES = dtypes.available(dtypes.ALL)
 ARRAY_DTYPES = [name for name in DTYPES if name not in (*dtypes.QUANTIZED, "string")]

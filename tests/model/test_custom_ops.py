@@ -10,7 +10,7 @@ import pytest
 
 import tfc
 from tests.support import run_python
-from tfc import _cache
+from tfc._formats import cache
 
 RUN_BOTH = """
         print(tfc.load(sys.argv[1])(["Hello  World", ""])["tokens"].tolist())
@@ -34,9 +34,9 @@ def op_libraries():
 @pytest.fixture
 def installed(op_libraries, tmp_path):
     """The folder that ``tfc install --dest FOLDER --text`` makes, without copying if possible."""
-    text = tmp_path / _cache.LIBRARIES / _cache.TEXT_OPS
+    text = tmp_path / cache.LIBRARIES / cache.TEXT_OPS
     text.mkdir(parents=True)
-    (text / _cache.RECEIPT).write_text(json.dumps({"version": tfc.library_info().version}))
+    (text / cache.RECEIPT).write_text(json.dumps({"version": tfc.library_info().version}))
     for file in op_libraries.glob("*.so"):
         (text / file.name).symlink_to(file)
     for file in Path(tfc.library_info().path).parent.glob("libtensorflow*.so.2"):
@@ -81,7 +81,7 @@ def test_text_ops_beside_another_library_are_pointed_out(text_models, installed,
     home = tmp_path_factory.mktemp("cache")
     (home / "v1").mkdir()
     (home / "v1" / "selected").symlink_to(installed)
-    (home / "v1" / _cache.CURRENT).write_text("selected\n")
+    (home / "v1" / cache.CURRENT).write_text("selected\n")
     code = """
         import re, sys, tfc
         try:
@@ -95,11 +95,11 @@ def test_text_ops_beside_another_library_are_pointed_out(text_models, installed,
 @pytest.mark.parametrize("receipt", ['{"version": "2.7.0"}', "{}", "[]", ""])
 def test_text_ops_for_another_version_are_not_pointed_out(models, tmp_path, monkeypatch, receipt):
     tfc.library_info()
-    text = tmp_path / "v1" / "selected" / _cache.LIBRARIES / _cache.TEXT_OPS
+    text = tmp_path / "v1" / "selected" / cache.LIBRARIES / cache.TEXT_OPS
     text.mkdir(parents=True)
-    (text / _cache.RECEIPT).write_text(receipt)
-    (text.parent / _cache.LIBRARY_NAMES[0]).touch()
-    (tmp_path / "v1" / _cache.CURRENT).write_text("selected\n")
+    (text / cache.RECEIPT).write_text(receipt)
+    (text.parent / cache.LIBRARY_NAMES[0]).touch()
+    (tmp_path / "v1" / cache.CURRENT).write_text("selected\n")
     monkeypatch.setenv("TFC_HOME", str(tmp_path))
     with pytest.raises(tfc.errors.NotFoundError, match="NoSuchOp") as caught:
         tfc.load(models("unknown_op"))

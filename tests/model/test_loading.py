@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 import tfc
-from tfc import _protos
+from tfc._formats import protos
 
 
 @pytest.fixture
@@ -158,10 +158,10 @@ def test_a_cut_file_is_refused(copy, file, error):
 
 def test_an_unknown_op_in_a_function_that_nothing_calls_is_harmless(copy):
     file = copy("ragged_tf2") / "saved_model.pb"
-    saved = _protos.parse("SavedModel", file.read_bytes())
+    saved = protos.parse("SavedModel", file.read_bytes())
     function = saved.meta_graphs[0].graph_def.library.function.add(signature={"name": "unused"})
     function.node_def.add(name="node", op="NoSuchOp")
-    file.write_bytes(_protos.serialize(saved))
+    file.write_bytes(protos.serialize(saved))
     assert tfc.load(file)([[1, 2]])["sums"].tolist() == [3]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import tfc
 from tests.support import run_tfc
-from tfc import _protos
+from tfc._formats import protos
 
 NAMES = ["with_callback", "with_gpu_op", "with_missing_op"]
 NAMING_THE_NODE = r"node '?odd\b"
@@ -108,10 +108,10 @@ def test_a_frozen_graph_whose_outputs_all_need_a_missing_op_is_refused(tmp_path)
 
 def test_a_missing_op_in_the_function_of_one_signature(models, tmp_path):
     file = shutil.copytree(models("many_signatures"), tmp_path / "model") / "saved_model.pb"
-    saved = _protos.parse("SavedModel", file.read_bytes())
+    saved = protos.parse("SavedModel", file.read_bytes())
     nodes = (n for f in saved.meta_graphs[0].graph_def.library.function for n in f.node_def)
     next(node for node in nodes if node.op == "Relu").op = "NoSuchOp"
-    file.write_bytes(_protos.serialize(saved))
+    file.write_bytes(protos.serialize(saved))
     refused = 0
     for name, signature in tfc.load(file).signatures.items():
         try:

@@ -9,7 +9,7 @@ from tfc._capi.onednn import onednn_is_on
 from tfc._model.signature import route_of
 from tfc._optimize.engine import Engine
 from tfc._optimize.snapshot import Interface, snapshot
-from tfc._session.session import core_of
+from tfc._runtime.session.session import core_of
 
 GENERAL = "frozen", "folded", "oneDNN", "single-threaded"
 EVERY_ROUTE = (*GENERAL, "row by row", "compiled", "compiled for sample 0", "compiled for sample 1")

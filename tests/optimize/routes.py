@@ -6,7 +6,7 @@ import numpy as np
 
 import tfc
 from tests.optimize.bodies import body_of_signature
-from tfc import _protos
+from tfc._formats import protos
 from tfc._model.optimized import OptimizedSource
 from tfc._model.signature import Signature, route_of
 from tfc._optimize.core import FastCore
@@ -16,7 +16,7 @@ from tfc._optimize.ir import UnsupportedError
 from tfc._optimize.plan import FREEZING, Plan, rewritten
 from tfc._optimize.report import Report
 from tfc._optimize.snapshot import Interface
-from tfc._route import Route
+from tfc._runtime.signature import Route
 
 ROUTES = {
     "frozen": Plan(),
@@ -29,9 +29,9 @@ COMPILED_ROUTES = {"compiled": Plan(), "compiled among oneDNN": ROUTES["oneDNN"]
 
 def kernels_alone():
     """Return a config in which TensorFlow does not rewrite the graph."""
-    settings = _protos.parse("ConfigProto", tfc.Config().to_proto())
+    settings = protos.parse("ConfigProto", tfc.Config().to_proto())
     settings.graph_options.rewrite_options.disable_meta_optimizer = True
-    return tfc.Config(proto=_protos.serialize(settings))
+    return tfc.Config(proto=protos.serialize(settings))
 
 
 def model_of(folder, graph, inputs, outputs, assignments=(), config=None):

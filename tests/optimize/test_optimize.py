@@ -11,7 +11,7 @@ from tests.optimize.bodies import EVERY_ROUTE, GENERAL, assert_close, batch_size
 from tfc._model.signature import route_of
 from tfc._optimize import search, timing
 from tfc._optimize.ir import Node
-from tfc._session.core import SessionCore
+from tfc._runtime.session.core import SessionCore
 
 
 @pytest.fixture

@@ -16,12 +16,12 @@ from tests.optimize.bodies import (
     run,
 )
 from tests.optimize.test_passes import after, compiling, outside_clusters
-from tfc import _protos
-from tfc._analysis.residuals import has_fusable_sum
 from tfc._capi.onednn import onednn_is_on
+from tfc._formats import protos
 from tfc._optimize.ir import Body, Node
 from tfc._optimize.passes.use_onednn import use_onednn
 from tfc._optimize.plan import FOLDING, FREEZING, rewritten
+from tfc._runtime.graph.residuals import has_fusable_sum
 
 
 def layer(ops, x, padding="SAME", window=3):
@@ -130,7 +130,7 @@ def test_no_sum_is_fused_into_tensorflow_s_faulty_kernel(tmp_path, winners, kind
     for signature in (original, fast, tfc.load(tmp_path / "fast").default_signature):
         assert_close(signature(images), expected)
     with tfc.load(tmp_path / "fast") as saved:  # As TensorFlow itself would run it.
-        assert not has_fusable_sum(_protos.parse("GraphDef", saved.graph.to_graph_def()))
+        assert not has_fusable_sum(protos.parse("GraphDef", saved.graph.to_graph_def()))
 
 
 @pytest.mark.library("2.15")

@@ -10,7 +10,7 @@ import pytest
 import tfc
 from tests.serving.server import PATIENCE, eventually
 from tests.support import np, run_python
-from tfc._route import Route
+from tfc._runtime.signature import Route
 
 FOREVER = 2**62
 MORE_THAN_THE_THREADS = 33

@@ -14,7 +14,7 @@ import pytest
 SHARED_CHILDREN = re.compile(r"oracle_child\.py|scripts\.make_test_models")
 # These do their work in this process, or in workers that are not subprocesses.
 SLOW = re.compile(
-    r"tests/(deployment|fuzz|leaks)/|objects/test_against_tensorflow|public_models|_gib_"
+    r"tests/(model/deployment|fuzz|leaks)/|objects/test_against_tensorflow|public_models|_gib_"
     r"|out_of_memory|limit_on_a_row|long_kept_list|threads_share_a_convolution"
 )
 

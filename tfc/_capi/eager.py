@@ -3,11 +3,11 @@
 import functools
 import threading
 
-from tfc import _protos
 from tfc._capi import gpus, native, threads
 from tfc._capi._declarations import ffi
 from tfc._capi.calls import Pointer, address_of, api, checked, create
 from tfc._capi.onednn import safe_config
+from tfc._formats import protos
 
 _lock = threading.Lock()
 _contexts: list[Pointer] = []  # With NULL for an attempt that failed.
@@ -20,11 +20,11 @@ def _add_context(options: Pointer, status: Pointer) -> None:
 def _options() -> Pointer:
     options = create(api().TFE_NewContextOptions, release=api().TFE_DeleteContextOptions)
     # As in sessions, so that a function made for a GPU runs where there is none.
-    message = _protos.new("ConfigProto", allow_soft_placement=True)
+    message = protos.new("ConfigProto", allow_soft_placement=True)
     # TensorFlow would refuse to number the GPUs otherwise than an earlier session did.
     message.gpu_options.CopyFrom(gpus.fix_options(message))
     gpus.warn_if_on_cpu(message)
-    config = safe_config(_protos.serialize(message))
+    config = safe_config(protos.serialize(message))
     checked(api().TFE_ContextOptionsSetConfig, options, config, len(config))
     return options
 

@@ -7,12 +7,12 @@ import os
 import warnings
 from pathlib import Path
 
-from tfc import _cache, _protos
 from tfc._capi import loader
 from tfc._capi.graph import RawGraph
 from tfc._capi.library import library_info
 from tfc._capi.session import RawSession
-from tfc._protos import Message
+from tfc._formats import cache, protos
+from tfc._formats.protos import Message
 
 _SETTINGS = {
     "visible_device_list": "visible_devices",
@@ -27,8 +27,8 @@ _checked: dict[str, Message] = {}
 
 def fix_options(config: Message) -> Message:
     """Return the process's GPUOptions, which are those of the ConfigProto if it is the first."""
-    options = _first.setdefault("options", _protos.serialize(config.gpu_options))
-    return _protos.parse("GPUOptions", options)
+    options = _first.setdefault("options", protos.serialize(config.gpu_options))
+    return protos.parse("GPUOptions", options)
 
 
 def note_session(config: Message, growth: bool | None) -> str | None:
@@ -61,9 +61,9 @@ def warn_if_on_cpu(config: Message) -> None:
     if _checked.setdefault("config", config) is not config:
         return
     folder = Path(library_info().path).parent
-    if not (os.path.lexists(folder.parent / _cache.CUDA) and (folder / _cache.RECEIPT).exists()):
+    if not (os.path.lexists(folder.parent / cache.CUDA) and (folder / cache.RECEIPT).exists()):
         return
-    session = RawSession.of_graph(RawGraph(), _protos.serialize(config))
+    session = RawSession.of_graph(RawGraph(), protos.serialize(config))
     if all(kind != "GPU" for _, kind, _ in session.devices()):
         warnings.warn(
             f"the library in {folder} was installed for a GPU, but runs on the CPU: "
@@ -79,7 +79,7 @@ def _why_no_gpu(folder: Path) -> str:
         loader.load(Path("libcuda.so.1"))
     except OSError as error:
         return f"NVIDIA's driver does not load ({error})"
-    requirements = folder / _cache.CUDA_REQUIREMENTS
-    if requirements.exists() and not (folder.parent / _cache.CUDA).is_dir():
+    requirements = folder / cache.CUDA_REQUIREMENTS
+    if requirements.exists() and not (folder.parent / cache.CUDA).is_dir():
         return f"CUDA is not installed, as `pip install -r {requirements}` would do"
     return "the driver finds no GPU, or one of the libraries of CUDA and cuDNN does not load"

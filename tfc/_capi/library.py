@@ -10,9 +10,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfc import _cache, _versions
 from tfc._capi import defaults, loader, lookup, plugins
 from tfc._capi._declarations import ffi
+from tfc._formats import cache, versions
 from tfc.errors import LibraryError
 
 
@@ -122,8 +122,8 @@ def _open(library: Path, source: str) -> Library:
         raise OSError(f"{library} is not libtensorflow's main file: it has no TF_Version")
     functions = ffi.dlopen(handle)
     version = ffi.string(functions.TF_Version()).decode()
-    if not _versions.is_supported(version):
-        flaw = "and tfc needs {}.{} or newer".format(*_versions.OLDEST_TESTED)
+    if not versions.is_supported(version):
+        flaw = "and tfc needs {}.{} or newer".format(*versions.OLDEST_TESTED)
     elif missing := _missing_functions(handle, functions):
         flaw = f"but a build without {missing[0]}"
     else:
@@ -137,7 +137,7 @@ def _open(library: Path, source: str) -> Library:
 
 def _main_file(library: Path, handle: loader.Handle) -> Path | None:
     # Asking the loader takes milliseconds, as it goes through every symbol.
-    if library.is_absolute() and library.name in _cache.LIBRARY_NAMES:
+    if library.is_absolute() and library.name in cache.LIBRARY_NAMES:
         return library.resolve() if loader.has(handle, "TF_Version") else None
     return loader.file_defining(handle, "TF_Version")
 

@@ -7,8 +7,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
-from tfc import _cache
 from tfc._capi import loader
+from tfc._formats import cache
 
 FRAMEWORK = (
     "libtensorflow_framework.2.dylib"
@@ -34,7 +34,7 @@ def loaded_folder() -> Path | None:
 
 
 def _in_folder(source: str, folder: Path) -> Place:
-    return Place(source, _cache.library_in(folder), f"no libtensorflow in {folder}")
+    return Place(source, cache.library_in(folder), f"no libtensorflow in {folder}")
 
 
 def named_by_user() -> Place | None:
@@ -47,7 +47,7 @@ def named_by_user() -> Place | None:
 
 
 def in_process() -> Place:
-    for name in _cache.LIBRARY_NAMES:
+    for name in cache.LIBRARY_NAMES:
         if library := loader.file_defining(loader.loaded(name), "TF_Version"):
             return Place(PROCESS, library)
     folder = loaded_folder()
@@ -55,10 +55,10 @@ def in_process() -> Place:
 
 
 def _in_cache() -> Place:
-    if install := _cache.current_install():
+    if install := cache.current_install():
         return _in_folder("cache", install)
     try:
-        return Place("cache", None, f"nothing installed in {_cache.cache_folder()}")
+        return Place("cache", None, f"nothing installed in {cache.cache_folder()}")
     except RuntimeError:
         return Place("cache", None, "no home folder, and TFC_HOME is not set")
 
@@ -78,5 +78,5 @@ def in_folders() -> Iterator[Place]:
 
 def on_disk() -> Iterator[Place]:
     yield from in_folders()
-    for name in _cache.LIBRARY_NAMES:
+    for name in cache.LIBRARY_NAMES:
         yield Place(SYSTEM, Path(name))

@@ -5,8 +5,8 @@ from typing import Any, Self, TypeVar
 
 from numpy.typing import NDArray
 
-from tfc._dtypes import DType, DTypeLike
-from tfc._tensor import Tensor
+from tfc._formats.dtypes import DType, DTypeLike
+from tfc._runtime.tensor import Tensor
 
 _Tensor = TypeVar("_Tensor", bound=TensorBase)
 _Handle = TypeVar("_Handle", bound=HandleBase)

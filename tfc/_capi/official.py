@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from tfc._versions import release_of
+from tfc._formats.versions import release_of
 
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC.
 _NAMES_THREADS_FROM = (2, 22)

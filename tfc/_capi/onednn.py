@@ -9,10 +9,10 @@ import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from tfc import _protos
 from tfc._capi import defaults, loader
 from tfc._capi.library import library_info
-from tfc._protos import Message
+from tfc._formats import protos
+from tfc._formats.protos import Message
 
 _CALL = "PartitionedCall"
 _CALLS = (_CALL, f"Stateful{_CALL}")
@@ -32,40 +32,40 @@ def safe_config(config: bytes) -> bytes:
     """Return the ConfigProto to give TensorFlow in place of `config`."""
     if not onednn_is_on():
         return config
-    settings = _protos.parse("ConfigProto", config)
+    settings = protos.parse("ConfigProto", config)
     turn_fusion_off(settings)
-    return _protos.serialize(settings)
+    return protos.serialize(settings)
 
 
 def safe_attributes(op: str, attributes: Mapping[str, bytes]) -> Mapping[str, bytes]:
     """Return the AttrValues to give TensorFlow for a node or an eager op."""
     if op not in _CALLS or not onednn_is_on():
         return attributes
-    node = _protos.new("NodeDef", op=op)
+    node = protos.new("NodeDef", op=op)
     for name, value in attributes.items():
         node.attr[name].ParseFromString(value)
     _unfuse_calls([node])
-    return {name: _protos.serialize(value) for name, value in node.attr.items()}
+    return {name: protos.serialize(value) for name, value in node.attr.items()}
 
 
 def safe_function_def(data: bytes) -> bytes:
     if not _has_calls_to_change(data):
         return data
-    function = _protos.parse("FunctionDef", data)
+    function = protos.parse("FunctionDef", data)
     _unfuse_calls(function.node_def)
-    return _protos.serialize(function)
+    return protos.serialize(function)
 
 
 def safe_graph_def(data: bytes) -> bytes:
     if not _has_calls_to_change(data):
         return data
     try:
-        graph = _protos.parse("GraphDef", data)
+        graph = protos.parse("GraphDef", data)
         for nodes in graph.node, *(function.node_def for function in graph.library.function):
             _unfuse_calls(nodes)
     except ValueError:
         return data  # For TensorFlow to refuse, as it does with oneDNN off.
-    return _protos.serialize(graph)
+    return protos.serialize(graph)
 
 
 def _has_calls_to_change(data: bytes) -> bool:
@@ -75,11 +75,11 @@ def _has_calls_to_change(data: bytes) -> bool:
 def _unfuse_calls(nodes: Iterable[Message]) -> None:
     for node in nodes:
         if node.op in _CALLS:
-            settings = _protos.parse("ConfigProto", node.attr["config_proto"].s)
+            settings = protos.parse("ConfigProto", node.attr["config_proto"].s)
             if older := node.attr["config"].s:  # A RewriterConfig. A call may not have both.
                 settings.graph_options.rewrite_options.CopyFrom(
-                    _protos.parse("RewriterConfig", older)
+                    protos.parse("RewriterConfig", older)
                 )
             turn_fusion_off(settings)
             node.attr["config"].s = b""
-            node.attr["config_proto"].s = _protos.serialize(settings)
+            node.attr["config_proto"].s = protos.serialize(settings)

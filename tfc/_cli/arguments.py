@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tfc._cli import row_formats
+from tfc._formats.versions import __version__
 from tfc._optimize import DEFAULT_SECONDS
-from tfc._versions import __version__
 
 DEFAULT_BATCH_SIZE = 256
 USES_OF_EXTRAS = {"serve": "tfc serve", "tables": "tfc run --rows, on any format but JSON Lines"}

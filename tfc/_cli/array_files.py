@@ -15,9 +15,9 @@ from numpy.lib.format import read_array, write_array
 from numpy.typing import NDArray
 
 from tfc import RaggedTensor, SparseTensor, Tensor
-from tfc._description.specs import SPARSE_PARTS
-from tfc._dtypes import Kind, kind_of
-from tfc._suggest import choices
+from tfc._formats.description.specs import SPARSE_PARTS
+from tfc._formats.dtypes import Kind, kind_of
+from tfc._formats.suggest import choices
 
 _RAGGED = ("values", "row_splits")
 _STRINGS = ("bytes", "lengths")

@@ -15,7 +15,7 @@ from tfc._cli.opening import open_route
 from tfc._cli.sample import optimize_for, sample_call
 from tfc._cli.tables import table
 from tfc._optimize import DEFAULT_SECONDS
-from tfc._route import Route
+from tfc._runtime.signature import Route
 
 _WARM_UP_RUNS, _WARM_UP_SECONDS = 10, 0.5
 _TRACED_RUNS, _TRACED_SECONDS = 20, 1.0

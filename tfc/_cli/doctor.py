@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import tfc
-from tfc import _cache, _versions
 from tfc._capi import loader, lookup, plugins
 from tfc._capi.library import LibraryInfo
 from tfc._cli.arguments import USES_OF_EXTRAS
 from tfc._cli.tables import table
+from tfc._formats import cache, versions
 
 _DISTRIBUTION = "tensorflow-cffi"
 _PACKAGES = ("numpy", "cffi", "protobuf", "ml_dtypes")
@@ -48,12 +48,12 @@ def _section(title: str, rows: Iterator[tuple[str, object]]) -> None:
 
 
 def _library(info: LibraryInfo) -> Iterator[tuple[str, object]]:
-    tested = "{}.{} to {}.{}".format(*_versions.OLDEST_TESTED, *_versions.NEWEST_TESTED)
-    remark = "" if _versions.is_tested(info.version) else f", outside the tested range of {tested}"
+    tested = "{}.{} to {}.{}".format(*versions.OLDEST_TESTED, *versions.NEWEST_TESTED)
+    remark = "" if versions.is_tested(info.version) else f", outside the tested range of {tested}"
     yield "version", info.version + remark
     yield "file", info.path
     yield "chosen from", f"{info.source}, the first place with a library that loads"
-    yield "text ops", _cache.text_ops_folder(Path(info.path)) or "none from `tfc install --text`"
+    yield "text ops", cache.text_ops_folder(Path(info.path)) or "none from `tfc install --text`"
     for file, _ in plugins.plugin_files():
         yield "plugin", f"{file} ({'loaded' if loader.loaded(file) else 'does not load'})"
 
@@ -66,9 +66,9 @@ def _places(places: list[lookup.Place], info: LibraryInfo | None) -> Iterator[tu
 
 
 def _other_installs() -> Iterator[tuple[str, object]]:
-    if current := _cache.current_install():
+    if current := cache.current_install():
         others = (folder for folder in sorted(current.parent.iterdir()) if folder != current)
-        for library in filter(None, map(_cache.library_in, others)):
+        for library in filter(None, map(cache.library_in, others)):
             yield "cache, not selected", library
 
 
@@ -85,7 +85,7 @@ def _on_system() -> str | None:
     from ctypes.util import find_library
 
     folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
-    if library := next(filter(None, map(_cache.library_in, map(Path, folders))), None):
+    if library := next(filter(None, map(cache.library_in, map(Path, folders))), None):
         return str(library)
     return find_library("tensorflow") or find_library("tensorflow_cc")
 

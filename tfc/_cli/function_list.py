@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import islice
 
 from tfc._cli.tables import printable
-from tfc._description import Description
-from tfc._objects.object_graph import ObjectGraph
+from tfc._formats.description import Description
+from tfc._model.objects.object_graph import ObjectGraph
 
 _MOST_SHOWN = 20
 """A Keras 2 model has several for each of its layers."""

@@ -5,12 +5,12 @@ from typing import Any
 
 import tfc
 from tfc._cli.input_options import as_only_string, read_value, split
-from tfc._description.nests import Leaf, Structure
+from tfc._data import json_values
+from tfc._formats.description.nests import Leaf, Structure
 from tfc._model.model import program_of
-from tfc._objects.function import SavedFunction
-from tfc._objects.traces import Trace
-from tfc._route.inputs import add_inputs
-from tfc._rows import json_values
+from tfc._model.objects.function import SavedFunction
+from tfc._model.objects.traces import Trace
+from tfc._runtime.signature.inputs import add_inputs
 
 
 def call(model: tfc.Model, name: str, options: Sequence[str]) -> dict[str, Any]:

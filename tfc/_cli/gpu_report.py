@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfc import _cache
-from tfc._analysis.kernels import kernels_of
+from tfc._formats import cache
+from tfc._runtime.graph.kernels import kernels_of
 
 _START = "import tfc; tfc.Session(tfc.Graph(), tfc.Config(gpu_memory_growth=True))"
 # Recent builds name a library that they miss only in the verbose log.
@@ -44,9 +44,9 @@ def _log_of_a_start(library: Path) -> str:
 
 
 def _pip_packages(folder: Path) -> str:
-    packages = folder.parent / _cache.CUDA
+    packages = folder.parent / cache.CUDA
     if packages.is_dir():
         return f"in {packages.resolve()}"
-    if (requirements := folder / _cache.CUDA_REQUIREMENTS).exists():
+    if (requirements := folder / cache.CUDA_REQUIREMENTS).exists():
         return f"none; run `pip install -r {requirements}`, then `tfc install --gpu` as before"
     return f"none in {packages}, where the library looks for it"

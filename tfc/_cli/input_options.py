@@ -9,10 +9,10 @@ from typing import Any
 from tfc import TensorSpec
 from tfc._cli import array_files
 from tfc._cli.row_formats import is_table
-from tfc._dtypes import string
-from tfc._route import Route
-from tfc._route.inputs import remark_on
-from tfc._rows import json_text, json_values
+from tfc._data import json_text, json_values
+from tfc._formats.dtypes import string
+from tfc._runtime.signature import Route
+from tfc._runtime.signature.inputs import remark_on
 
 _JSON_STARTS = ("[", "{", '"')
 _ARCHIVE = re.compile(r"(?P<path>.+?\.npz)(\[(?P<key>.+)\])?", re.IGNORECASE | re.DOTALL)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import tfc
 from tfc._model.choosing import choose_route
 from tfc._model.model import loaded_of
-from tfc._route import Route
+from tfc._runtime.signature import Route
 
 
 def open_model(args: argparse.Namespace) -> tfc.Model:

@@ -13,13 +13,13 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from tfc._cli.arguments import DEFAULT_BATCH_SIZE
 from tfc._cli.row_formats import format_of
-from tfc._rows.columns import Part
-from tfc._rows.json_rows import LineScorer
-from tfc._rows.lines import Line, read_batches
-from tfc._rows.sources import Selection
+from tfc._data.columns import Part
+from tfc._data.json_rows import LineScorer
+from tfc._data.lines import Line, read_batches
+from tfc._data.sources import Selection
 
 if TYPE_CHECKING:
-    from tfc._tables.streams import Stream
+    from tfc._data.tables.streams import Stream
 
 _BATCHES_A_CHUNK = 8
 """Threads that take turns with the GIL after each small batch spend much of their time so."""
@@ -69,7 +69,7 @@ def _open_one(
 ) -> Reader:
     if _kind(rows, args) == "jsonl":
         return _open_lines(rows, args, selection, shared, stack)
-    from tfc._tables.scoring import StreamScorer
+    from tfc._data.tables.scoring import StreamScorer
 
     try:
         stream = _open_table(rows, args, selection, shared, stack)
@@ -105,7 +105,7 @@ def _open_table(
     shared: Mapping[str, Any],
     stack: ExitStack,
 ) -> "Stream":
-    from tfc._tables import arrow_files, csv_reading, tfrecord
+    from tfc._data.tables import arrow_files, csv_reading, tfrecord
 
     name = "standard input" if rows == "-" else rows
     match _kind(rows, args):

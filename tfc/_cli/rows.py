@@ -22,10 +22,10 @@ from tfc._cli.destination import path_of
 from tfc._cli.overlap import ahead
 from tfc._cli.row_readers import Reader, open_reader
 from tfc._cli.row_writers import Writer, open_writer
-from tfc._route import Route
-from tfc._route.inputs import REFUSALS
-from tfc._rows.columns import Part
-from tfc._rows.sources import Chosen, Selection
+from tfc._data.columns import Part
+from tfc._data.sources import Chosen, Selection
+from tfc._runtime.signature import Route
+from tfc._runtime.signature.inputs import REFUSALS
 
 _READ_AHEAD = 2
 _HAND_OVER_SECONDS = 0.02

@@ -10,9 +10,9 @@ from tfc._cli.destination import open_destination, path_of
 from tfc._cli.input_options import read_inputs
 from tfc._cli.opening import open_model, open_route
 from tfc._cli.rows import run_rows
-from tfc._dtypes import Kind, kind_of
-from tfc._route import Route
-from tfc._rows import json_results
+from tfc._data import json_results
+from tfc._formats.dtypes import Kind, kind_of
+from tfc._runtime.signature import Route
 
 
 def main(args: argparse.Namespace) -> None:

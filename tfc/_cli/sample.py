@@ -10,10 +10,10 @@ from tfc import errors
 from tfc._cli import interrupts
 from tfc._cli.input_options import read_inputs
 from tfc._cli.tables import printable
-from tfc._route import Route
-from tfc._route.generated import generate
-from tfc._route.tensors import OpenRoute
-from tfc._rows.json_values import naming_input
+from tfc._data.json_values import naming_input
+from tfc._runtime.signature import Route
+from tfc._runtime.signature.generated import generate
+from tfc._runtime.signature.tensors import OpenRoute
 
 if TYPE_CHECKING:
     from tfc._optimize.optimizing import Optimized

@@ -6,17 +6,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tfc import _description
-from tfc._analysis.ends import WITH_DEFAULT, find_ends
-from tfc._checkpoint_files.paths import has_values
 from tfc._cli import function_list, snippets
 from tfc._cli.show_checkpoint import prefix_without_graph, tensors_report, tensors_text
 from tfc._cli.tables import printable, table
-from tfc._description import SignatureSpec, Stored, TensorSpec
-from tfc._description.description import ADD_SIGNATURES
-from tfc._description.groups import whole_inputs
-from tfc._description.specs import likely_signature
-from tfc._suggest import choices
+from tfc._formats.checkpoint.paths import has_values
+from tfc._formats.description import SignatureSpec, Stored, TensorSpec, choose, read_all
+from tfc._formats.description.composite_inputs import whole_inputs
+from tfc._formats.description.description import ADD_SIGNATURES
+from tfc._formats.description.specs import likely_signature
+from tfc._formats.graph_ends import WITH_DEFAULT, find_ends
+from tfc._formats.suggest import choices
 
 Report: TypeAlias = dict[str, Any]
 """What ``--json`` prints, and what the tables are made from."""
@@ -29,7 +28,7 @@ def main(args: argparse.Namespace) -> None:
         listing = {"format": "checkpoint", **tensors_report(prefix)}
         print(json.dumps(listing, indent=2) if args.json else tensors_text(listing))
         return
-    found = _description.read_all(args.model)
+    found = read_all(args.model)
     graphs = [_graph(graph, args, needs_tags=len(found) > 1) for graph in _chosen(found, args)]
     description, graph_def = found[0]
     if description.format == "saved_model":
@@ -48,7 +47,7 @@ def main(args: argparse.Namespace) -> None:
 
 
 def _chosen(found: list[Stored], args: argparse.Namespace) -> list[Stored]:
-    shown = found if args.tags is None else [_description.choose(found, args.tags)]
+    shown = found if args.tags is None else [choose(found, args.tags)]
     if args.signature is None:
         return shown
     if having := [graph for graph in shown if args.signature in graph.description.signatures]:

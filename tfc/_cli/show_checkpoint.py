@@ -4,15 +4,16 @@ import math
 from pathlib import Path
 from typing import Any
 
-from tfc import _dtypes, _formats
-from tfc._checkpoint_files import index, paths
 from tfc._cli.tables import printable, table
-from tfc._description.checkpoints import find_meta_file
+from tfc._formats import model_files
+from tfc._formats.checkpoint import index, paths
+from tfc._formats.description.reading import find_meta_file
+from tfc._formats.dtypes import BY_CODE
 
 
 def prefix_without_graph(path: Path) -> Path | None:
     """Return the prefix, if `path` means a checkpoint that holds only tensors."""
-    if _formats.saved_model_file(path) or find_meta_file(path):
+    if model_files.saved_model_file(path) or find_meta_file(path):
         return None
     if path.is_dir() and not (any(path.glob("*.index")) or any(path.glob("*.ckpt*"))):
         return None
@@ -21,7 +22,7 @@ def prefix_without_graph(path: Path) -> Path | None:
 
 def tensors_report(prefix: Path) -> dict[str, Any]:
     entries = index.read_index(prefix)
-    dtypes = {code: dtype.name for code, dtype in _dtypes.BY_CODE.items()}
+    dtypes = {code: dtype.name for code, dtype in BY_CODE.items()}
     tensors = {
         name: {"dtype": dtypes.get(entry.dtype_code), "shape": entry.shape}
         for name, entry in entries.items()

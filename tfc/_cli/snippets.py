@@ -4,8 +4,8 @@ import keyword
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tfc._description import SignatureSpec, TensorSpec
-from tfc._description.groups import whole_inputs
+from tfc._formats.description import SignatureSpec, TensorSpec
+from tfc._formats.description.composite_inputs import whole_inputs
 
 _WIDTH = 88
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from tfc import _protos
-from tfc._description import SignatureSpec
-from tfc._description.description import ADD_SIGNATURES
-from tfc._description.specs import likely_signature
+from tfc._formats import protos
+from tfc._formats.description import SignatureSpec
+from tfc._formats.description.description import ADD_SIGNATURES
+from tfc._formats.description.specs import likely_signature
+from tfc._formats.suggest import choices
 from tfc._model.source import Loaded
-from tfc._route import Route
-from tfc._route.tensors import OpenRoute
-from tfc._session.specs import specs_of
-from tfc._suggest import choices
+from tfc._runtime.session.specs import specs_of
+from tfc._runtime.signature import Route
+from tfc._runtime.signature.tensors import OpenRoute
 
 
 def choose_route(loaded: Loaded, name: str | None, fetches: Sequence[str]) -> Route:
@@ -41,7 +41,7 @@ def _between_tensors(loaded: Loaded, fetches: Sequence[str]) -> Route:
     if description.format != "saved_model" and description.signatures:
         (likely,) = description.signatures.values()
     else:
-        likely = likely_signature("graph", _protos.parse("GraphDef", core.graph.to_graph_def()))
+        likely = likely_signature("graph", protos.parse("GraphDef", core.graph.to_graph_def()))
     if not fetches and description.format != "saved_model":
         raise ValueError("the graph has no obvious output; name a tensor with --fetch")
     if not fetches:

@@ -4,19 +4,20 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tfc import _formats, _protos, errors
-from tfc._analysis.ends import table_initializers
-from tfc._analysis.walk import functions_of, node_of, nodes_of, upstream_among
+from tfc import errors
 from tfc._capi import registry
-from tfc._description import Description, Stored
-from tfc._graph import Graph
+from tfc._formats import model_files, protos
+from tfc._formats.description import Description, Stored
+from tfc._formats.graph_ends import table_initializers
+from tfc._formats.graph_walk import functions_of, node_of, nodes_of, upstream_among
+from tfc._formats.protos import Message
+from tfc._model.objects.repairs import repair
 from tfc._model.restoring import restore_variables
-from tfc._objects.repairs import repair
 from tfc._optimize import MARK
-from tfc._protos import Message
-from tfc._session import Config
-from tfc._session.core import SessionCore
-from tfc._session.pools import warn_caller
+from tfc._runtime.graph import Graph
+from tfc._runtime.session import Config
+from tfc._runtime.session.core import SessionCore
+from tfc._runtime.session.pools import warn_caller
 
 _MANY_ENTRY_POINTS = 16
 
@@ -35,7 +36,7 @@ def open_session(stored: Stored, config: Config) -> SessionCore:
         from tfc._model.missing_ops import work_around_missing_ops
 
         obstacles = work_around_missing_ops(description, graph_def, unknown)
-    graph = Graph.from_graph_def(_protos.serialize(graph_def))
+    graph = Graph.from_graph_def(protos.serialize(graph_def))
     core = SessionCore(graph, config, _settings(description, config))
     try:
         core.obstacles, core.assets = obstacles, description.assets
@@ -57,7 +58,7 @@ def open_session(stored: Stored, config: Config) -> SessionCore:
 
 def _settings(description: Description, config: Config) -> Message:
     # A ConfigProto cannot tell "off" from "not set", so only the keyword turns this off.
-    settings = _protos.new("ConfigProto", allow_soft_placement=config.soft_placement is not False)
+    settings = protos.new("ConfigProto", allow_soft_placement=config.soft_placement is not False)
     if description.object_graph and _entry_points(description) > _MANY_ENTRY_POINTS:
         # It would go through them all at the first call of each. Without it, the function of
         # each is still optimised, when that is first called.
@@ -91,7 +92,7 @@ def _do_nothing(targets: list[str], graph_def: Message) -> bool:
 def _flaws_in(assets: Iterable[Path]) -> Iterator[str]:
     """TensorFlow's words for an asset that was not copied whole point elsewhere."""
     for path in sorted(set(assets)):
-        if path.is_file() and (flaw := _formats.flaw_in(path)):
+        if path.is_file() and (flaw := model_files.flaw_in(path)):
             yield f"The asset {path} {flaw}."
 
 

@@ -3,17 +3,18 @@
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from tfc import _cache, errors
-from tfc._analysis.kernels import PYTHON_CALLBACKS, kernels_of
-from tfc._analysis.walk import downstream, functions_of, node_of, with_bodies
+from tfc import errors
 from tfc._capi import registry
 from tfc._capi.calls import MISSING_OP_REMEDY
 from tfc._capi.library import library_info
-from tfc._description import Description, SignatureSpec
+from tfc._formats import cache
+from tfc._formats.description import Description, SignatureSpec
+from tfc._formats.graph_walk import downstream, functions_of, node_of, with_bodies
+from tfc._formats.protos import Message
+from tfc._formats.suggest import quoted
 from tfc._model.stand_ins import insert_stand_ins
-from tfc._ops.registry import load_installed_text_ops
-from tfc._protos import Message
-from tfc._suggest import quoted
+from tfc._runtime.graph.kernels import PYTHON_CALLBACKS, kernels_of
+from tfc._runtime.ops.registry import load_installed_text_ops
 
 
 def work_around_missing_ops(
@@ -77,8 +78,8 @@ def _missing_ops_error(subject: str, ops: Iterable[str]) -> errors.Error:
         f"{MISSING_OP_REMEDY}"
     )
     # Those of another library are not loaded unasked, since another build's may crash.
-    folder = _cache.selected_text_ops(library.version)
-    if folder and not _cache.text_ops_folder(Path(library.path)):
+    folder = cache.selected_text_ops(library.version)
+    if folder and not cache.text_ops_folder(Path(library.path)):
         text += (
             f" The library in use is not the cache's, so the text ops in {folder} "
             "are loaded only if you give that folder to tfc.load_op_library."

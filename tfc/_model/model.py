@@ -4,25 +4,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from tfc import _description
 from tfc._capi.native import CallableBase
-from tfc._description import Tags
-from tfc._description.description import ADD_SIGNATURES
-from tfc._formats import StrPath
-from tfc._graph import Graph
+from tfc._formats import description
+from tfc._formats.description import Tags
+from tfc._formats.description.description import ADD_SIGNATURES
+from tfc._formats.model_files import StrPath
+from tfc._formats.pickles import MODEL_FORMAT, check_format
+from tfc._formats.suggest import choices, quoted
 from tfc._model.signature import Recipe, Signature, Signatures, route_of
 from tfc._model.source import Loaded, Source
-from tfc._pickles import MODEL_FORMAT, check_format
-from tfc._route import Route
-from tfc._session import Config, Session
-from tfc._session.config import as_config
-from tfc._session.session import core_of
-from tfc._session.specs import Tensors, pruned_spec
-from tfc._suggest import choices, quoted
+from tfc._runtime.graph import Graph
+from tfc._runtime.session import Config, Session
+from tfc._runtime.session.config import as_config
+from tfc._runtime.session.session import core_of
+from tfc._runtime.session.specs import Tensors, pruned_spec
+from tfc._runtime.signature import Route
 
 if TYPE_CHECKING:
-    from tfc._objects.program import Program
-    from tfc._objects.variable import Variable
+    from tfc._model.objects.program import Program
+    from tfc._model.objects.variable import Variable
 
 
 def load(
@@ -40,7 +40,7 @@ def load(
         ValueError: `path` holds another format, or no graph has these tags.
         errors.NotFoundError: Every signature needs an op that the library lacks.
     """
-    return Model(Source.of(_description.read(path, tags), as_config(config), lazy=lazy))
+    return Model(Source.of(description.read(path, tags), as_config(config), lazy=lazy))
 
 
 class Model(CallableBase):
@@ -107,7 +107,7 @@ class Model(CallableBase):
     def root(self) -> Any:
         """What ``tf.saved_model.load`` returns: the saved objects, functions and variables."""
         if self._root is None:
-            from tfc._objects.tree import Tree
+            from tfc._model.objects.tree import Tree
 
             with self._source.lock():
                 if self._root is None:

@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tfc._locks import ProcessLock
+from tfc._formats.locks import ProcessLock
 from tfc._model.source import MOST_KEPT_UNUSED
-from tfc._route import Route
+from tfc._runtime.signature import Route
 
 
 class OptimizedSource:

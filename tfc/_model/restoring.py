@@ -5,17 +5,18 @@ import errno
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from tfc import _protos, errors
-from tfc._analysis.ends import VARIABLE_OPS
-from tfc._analysis.restores import Restored, restored_by
-from tfc._analysis.walk import node_of
-from tfc._checkpoint_files.index import FAULTS_OF_THE_FILES, blame, place_of, read_index
-from tfc._checkpoint_files.paths import has_values, readable_prefix
-from tfc._description import Description
-from tfc._graph import Graph, Operation
-from tfc._protos import Message
-from tfc._session.core import SessionCore
-from tfc._tensor.shapes import fits
+from tfc import errors
+from tfc._formats import protos
+from tfc._formats.checkpoint.index import FAULTS_OF_THE_FILES, blame, place_of, read_index
+from tfc._formats.checkpoint.paths import has_values, readable_prefix
+from tfc._formats.description import Description
+from tfc._formats.graph_ends import VARIABLE_OPS
+from tfc._formats.graph_walk import node_of
+from tfc._formats.protos import Message
+from tfc._runtime.graph import Graph, Operation
+from tfc._runtime.graph.restores import Restored, restored_by
+from tfc._runtime.session.core import SessionCore
+from tfc._runtime.tensor.shapes import fits
 
 
 def restore_variables(core: SessionCore, description: Description, graph_def: Message) -> None:
@@ -23,7 +24,7 @@ def restore_variables(core: SessionCore, description: Description, graph_def: Me
         return
     variables = {node.name: node for node in graph_def.node if node.op in VARIABLE_OPS}
     if description.object_graph and not description.saver:
-        from tfc._objects.saver import add_saver
+        from tfc._model.objects.saver import add_saver
 
         add_saver(core, description)
     saver = description.saver
@@ -65,7 +66,7 @@ def _check_shapes(
         if is_partition or key not in entries or handle not in variables:
             continue
         node, stored = variables[handle], entries[key].shape
-        declared = _protos.shape_of(node.attr["shape"].shape) if "shape" in node.attr else None
+        declared = protos.shape_of(node.attr["shape"].shape) if "shape" in node.attr else None
         is_unknown = declared == () and node.op != "VarHandleOp"  # As the oldest graphs say it.
         if not (is_unknown or fits(stored, declared)):
             name = node.attr["shared_name"].s.decode(errors="replace") or handle

@@ -6,21 +6,21 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfc._capi.native import CallableBase
-from tfc._description import SignatureSpec, TensorSpec
-from tfc._description.specs import summary_of
-from tfc._formats import StrPath
+from tfc._formats.description import SignatureSpec, TensorSpec
+from tfc._formats.description.specs import summary_of
+from tfc._formats.model_files import StrPath
+from tfc._formats.pickles import FORMAT, MODEL_FORMAT, check_format
+from tfc._formats.suggest import choices
 from tfc._model.optimized import OptimizedSource
 from tfc._model.source import Source
 from tfc._optimize import DEFAULT_SECONDS
-from tfc._pickles import FORMAT, MODEL_FORMAT, check_format
-from tfc._route import Results, Route
-from tfc._session import Trace
-from tfc._suggest import choices
+from tfc._runtime.session import Trace
+from tfc._runtime.signature import Results, Route
 
 if TYPE_CHECKING:
-    from tfc._callers.batcher import Limits
+    from tfc._model.batching.batcher import Limits
     from tfc._optimize.report import Report
-    from tfc._tensor import Tensor
+    from tfc._runtime.tensor import Tensor
 
 
 class Recipe(NamedTuple):
@@ -96,7 +96,7 @@ class Signature(CallableBase):
         on to its end, or to the timeout of `with_options`, which here includes the wait for it.
         """
         if (route := self._route) is None:
-            from tfc._callers.tasks import off_loop
+            from tfc._model.batching.tasks import off_loop
 
             route = await off_loop(lambda: route_of(self), None, self._source)
         if args:
@@ -105,7 +105,7 @@ class Signature(CallableBase):
 
     @functools.cached_property
     def _run_async(self) -> Callable[[Mapping[str, object]], Awaitable[Results]]:
-        from tfc._callers.route import async_runner
+        from tfc._model.batching.route import async_runner
 
         return async_runner(route_of(self))
 
@@ -160,7 +160,7 @@ class Signature(CallableBase):
         The value of a scalar input goes to every batch. An error names the column and the row,
         counting from 0.
         """
-        from tfc._scoring import batches_of
+        from tfc._data.scoring import batches_of
 
         return batches_of(route_of(self), table, columns, batch_size, allow_totals)
 
@@ -189,7 +189,7 @@ class Signature(CallableBase):
             ValueError: A named column is absent or repeated, a kept one clashes with an output, or
                 the table ends in a row of totals and `allow_totals` is not set.
         """
-        from tfc._scoring import scores_of
+        from tfc._data.scoring import scores_of
 
         return scores_of(route_of(self), table, keep, columns, batch_size, binary, allow_totals)
 
@@ -266,7 +266,7 @@ def route_of(signature: Signature) -> Route:
 
 
 def _batched(route: Route, limits: "Limits") -> Route:
-    from tfc._callers.route import batched
+    from tfc._model.batching.route import batched
 
     return batched(route, limits)
 

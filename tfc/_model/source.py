@@ -12,24 +12,24 @@ import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfc import _description, errors
+from tfc import errors
 from tfc._capi import heap
-from tfc._description import Description, SignatureSpec, Stored
-from tfc._fingerprint import Fingerprint, Stamp
-from tfc._formats import StrPath
-from tfc._locks import ProcessLock
+from tfc._formats.description import Description, SignatureSpec, Stored, read
+from tfc._formats.fingerprint import Fingerprint, Stamp
+from tfc._formats.locks import ProcessLock
+from tfc._formats.model_files import StrPath
 from tfc._model.loading import open_session
 from tfc._model.restoring import missing_values_error
 from tfc._optimize import RECORD_FILE
-from tfc._route import Route
-from tfc._session import Config, Session
-from tfc._session.core import SessionCore
-from tfc._session.ledger import Ledger, RunKind, run_kind
-from tfc._session.session import session_of
-from tfc._session.specs import ends_of, specs_of
+from tfc._runtime.session import Config, Session
+from tfc._runtime.session.core import SessionCore
+from tfc._runtime.session.ledger import Ledger, RunKind, run_kind
+from tfc._runtime.session.session import session_of
+from tfc._runtime.session.specs import ends_of, specs_of
+from tfc._runtime.signature import Route
 
 if TYPE_CHECKING:
-    from tfc._objects.program import Program
+    from tfc._model.objects.program import Program
 
 MOST_KEPT_UNUSED = 3
 """The models unpickled last stay loaded between a worker's tasks, though nothing holds them."""
@@ -108,7 +108,7 @@ class Source:
 
     def save(self, folder: StrPath, *, overwrite: bool) -> None:
         """A save to the model's own folder makes the new files the ones that copies load."""
-        from tfc._saving.models import save_model
+        from tfc._runtime.saving.models import save_model
 
         load, (description, core, _, routes) = self._joined(), self.load()
         load.is_shareable = False
@@ -121,7 +121,7 @@ class Source:
     def _fingerprint(self) -> Fingerprint:
         """A pickle of format 1 stands for whatever is at its path when it is first used."""
         if (fingerprint := self.identity.fingerprint) is None:
-            fingerprint = _description.read(*self.identity[:2]).description.files.fingerprint()
+            fingerprint = read(*self.identity[:2]).description.files.fingerprint()
             self.identity = self.identity._replace(fingerprint=fingerprint)
         return fingerprint
 
@@ -134,11 +134,11 @@ class Source:
 
     def attributes(self) -> list[str]:
         """Return those of the root, with no load: libraries probe a model that they pass on."""
-        from tfc._objects.object_graph import root_attributes
+        from tfc._model.objects.object_graph import root_attributes
 
         if self._attributes is None:
             load = self._load or _shared.get(self.identity, lambda: None)()
-            found = load.loaded if load else _description.read(*self.identity[:2])
+            found = load.loaded if load else read(*self.identity[:2])
             self._attributes = root_attributes(found.description)
         return self._attributes
 
@@ -220,7 +220,7 @@ class _Load:
         return True
 
     def program(self) -> "Program":
-        from tfc._objects.program import Program
+        from tfc._model.objects.program import Program
 
         with self._lock():
             self._program = self._program or Program(self.loaded.core, self.loaded.description)
@@ -229,7 +229,7 @@ class _Load:
 
 def _open(identity: Identity) -> Loaded:
     """Load the model at the path, if it is still the one that `identity` means."""
-    stored = _description.read(identity.path, identity.tags)
+    stored = read(identity.path, identity.tags)
     files = stored.description.files
     stamp = files.stamp()
     if identity.fingerprint and (parts := identity.fingerprint.difference(files.fingerprint())):

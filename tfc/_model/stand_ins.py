@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from tfc import _dtypes, _protos
-from tfc._analysis.walk import functions_of, node_of, reach
 from tfc._capi import registry
-from tfc._graph.importing import split_name
-from tfc._protos import Message
+from tfc._formats import protos
+from tfc._formats.dtypes import REFERENCE_OFFSET, float32
+from tfc._formats.graph_walk import functions_of, node_of, reach
+from tfc._formats.protos import Message
+from tfc._runtime.graph.importing import split_name
 
 _MOST_OUTPUTS = 10_000
 
@@ -29,7 +30,7 @@ def insert_stand_ins(
     # No placeholder can stand for a reference, so the nodes that take one must go too.
     takers: dict[str, list[str]] = {}
     for (source, _), reader, dtype in reads:
-        if dtype and dtype > _dtypes.REFERENCE_OFFSET:
+        if dtype and dtype > REFERENCE_OFFSET:
             takers.setdefault(source, []).append(reader)
     causes = {found: name for name in names for found in reach([name], lambda n: takers.get(n, ()))}
 
@@ -38,10 +39,8 @@ def insert_stand_ins(
         if source in dtypes and index < _MOST_OUTPUTS:
             dtypes[source][index] = dtypes[source].get(index) or dtype
     for name, known in dtypes.items():
-        codes = [known.get(i) or _dtypes.float32.as_datatype_enum for i in range(max(known) + 1)]
-        for part in _stand_in(
-            graph_def, nodes[name], [c % _dtypes.REFERENCE_OFFSET for c in codes]
-        ):
+        codes = [known.get(i) or float32.as_datatype_enum for i in range(max(known) + 1)]
+        for part in _stand_in(graph_def, nodes[name], [c % REFERENCE_OFFSET for c in codes]):
             causes[part] = causes[name]
     return causes
 
@@ -55,7 +54,7 @@ def _stand_in(graph_def: Message, node: Message, dtypes: list[int]) -> list[str]
         added = graph_def.node.add(name=part, op="Placeholder", input=controls)
         added.attr["dtype"].type = dtype
         added.attr["shape"].shape.unknown_rank = True
-    node.CopyFrom(_protos.new("NodeDef", name=node.name, op="IdentityN", input=parts))
+    node.CopyFrom(protos.new("NodeDef", name=node.name, op="IdentityN", input=parts))
     node.attr["T"].list.type.extend(dtypes)
     return parts
 
@@ -70,7 +69,7 @@ def _typed_inputs(node: Message, op: Message) -> Iterator[tuple[str, int | None]
         else:
             count = min(values[arg.number_attr].i, len(node.input)) if arg.number_attr else 1
             codes = [arg.type or values[arg.type_attr].type] * count
-        dtypes += [code + _dtypes.REFERENCE_OFFSET * arg.is_ref for code in codes]
+        dtypes += [code + REFERENCE_OFFSET * arg.is_ref for code in codes]
     for index, source in enumerate(name for name in node.input if not name.startswith("^")):
         yield source, dtypes[index] if index < len(dtypes) else None
 
@@ -78,4 +77,4 @@ def _typed_inputs(node: Message, op: Message) -> Iterator[tuple[str, int | None]
 def _op_def(op: str, functions: Mapping[str, Message]) -> Message:
     if op in functions:
         return functions[op].signature
-    return _protos.parse("OpDef", registry.op_def(op) or b"")
+    return protos.parse("OpDef", registry.op_def(op) or b"")

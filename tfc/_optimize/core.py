@@ -5,18 +5,18 @@ from functools import cache
 
 from tfc import errors
 from tfc._capi.session import RunExtras
-from tfc._graph import Operation, Output
-from tfc._locks import ProcessLock
+from tfc._formats.locks import ProcessLock
 from tfc._optimize.engine import Engine, Executor
 from tfc._optimize.engines import Engines
 from tfc._optimize.ir import Body
 from tfc._optimize.plan import Plan
 from tfc._optimize.report import Report
 from tfc._optimize.snapshot import Interface
-from tfc._route.core import Run
-from tfc._session import Config
-from tfc._session.step import Feed
-from tfc._tensor import Tensor
+from tfc._runtime.graph import Operation, Output
+from tfc._runtime.session import Config
+from tfc._runtime.session.step import Feed
+from tfc._runtime.signature.core import Run
+from tfc._runtime.tensor import Tensor
 
 _Values = tuple[object, ...]
 _Call = Callable[[_Values], list[Tensor]]

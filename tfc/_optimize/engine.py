@@ -4,16 +4,16 @@ import dataclasses
 import enum
 from collections.abc import Mapping, Sequence
 
-from tfc import _protos
-from tfc._graph import Output
+from tfc._formats import protos
 from tfc._optimize.ir import Body, UnsupportedError
 from tfc._optimize.ir.writing import Written, write_graph
 from tfc._optimize.row_by_row import RowByRow
-from tfc._route.core import Run
-from tfc._session import Config
-from tfc._session.core import SessionCore
-from tfc._session.step import Feed
-from tfc._tensor import Tensor
+from tfc._runtime.graph import Output
+from tfc._runtime.session import Config
+from tfc._runtime.session.core import SessionCore
+from tfc._runtime.session.step import Feed
+from tfc._runtime.signature.core import Run
+from tfc._runtime.tensor import Tensor
 
 
 class Executor(enum.StrEnum):
@@ -25,22 +25,22 @@ class Executor(enum.StrEnum):
     SINGLE_THREADED = "single-threaded"
 
     def applied_to(self, config: Config) -> Config:
-        message = _protos.parse("ConfigProto", config.to_proto())
+        message = protos.parse("ConfigProto", config.to_proto())
         if self is Executor.POOLED:
             message.inter_op_parallelism_threads = max(message.inter_op_parallelism_threads, 0)
-            return dataclasses.replace(config, proto=_protos.serialize(message), inline=False)
+            return dataclasses.replace(config, proto=protos.serialize(message), inline=False)
         check_untimed(config)
         message.ClearField("use_per_session_threads")
         message.ClearField("session_inter_op_thread_pool")
         if self is Executor.SINGLE_THREADED:
             message.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
-        proto = _protos.serialize(message)
+        proto = protos.serialize(message)
         return dataclasses.replace(config, proto=proto, inline=True, inter_op_threads=None)
 
 
 def check_untimed(config: Config) -> None:
     """Call this for a route that cannot be stopped."""
-    if _protos.parse("ConfigProto", config.to_proto()).operation_timeout_in_ms:
+    if protos.parse("ConfigProto", config.to_proto()).operation_timeout_in_ms:
         raise UnsupportedError("it would ignore the timeout in the model's config")
 
 
@@ -84,7 +84,7 @@ class Engine:
 
 def evaluate(body: Body) -> list[Tensor]:
     """Run a body that has no arguments. It runs once, so TensorFlow need not optimise it."""
-    settings = _protos.new("ConfigProto", allow_soft_placement=True)
+    settings = protos.new("ConfigProto", allow_soft_placement=True)
     settings.graph_options.rewrite_options.disable_meta_optimizer = True
     settings.graph_options.optimizer_options.opt_level = -1
-    return Engine(body, Config(proto=_protos.serialize(settings))).run({})
+    return Engine(body, Config(proto=protos.serialize(settings))).run({})

@@ -7,13 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tfc import errors
-from tfc._dtypes import Kind, kind_of
+from tfc._formats.dtypes import Kind, kind_of
 from tfc._optimize.engine import Engine, Executor
 from tfc._optimize.ir import Body, Ref, UnsupportedError
 from tfc._optimize.ir.node import LOOPS
 from tfc._optimize.plan import Plan, Shapes
-from tfc._session import Config
-from tfc._tensor import Tensor
+from tfc._runtime.session import Config
+from tfc._runtime.tensor import Tensor
 
 _SECONDS_FOR_A_TRIAL = 10
 

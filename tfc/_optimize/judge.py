@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from tfc import errors
-from tfc._dtypes import Kind, kind_of
+from tfc._formats.dtypes import Kind, kind_of
 from tfc._optimize.engine import Engine
 from tfc._optimize.ir import Body, UnsupportedError
 from tfc._optimize.passes.pin_seeds import pin_seeds
 from tfc._optimize.plan import rewritten
 from tfc._optimize.samples import Sample
 from tfc._optimize.timing import Call
-from tfc._session import Config
-from tfc._tensor import Tensor
+from tfc._runtime.session import Config
+from tfc._runtime.tensor import Tensor
 
 _ROUNDINGS = 1000
 """How many last places a deep net may lose when its sums change their order."""

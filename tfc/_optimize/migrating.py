@@ -7,16 +7,16 @@ written, so all are hidden but those that bear the name which TensorFlow gives t
 import re
 from collections.abc import Container
 
-from tfc import _dtypes
+from tfc._formats import dtypes
+from tfc._formats.protos import Message
 from tfc._optimize.ir.writing import HIDDEN
-from tfc._protos import Message
 
 HIDES_WEIGHTS = "tfc_hides_weights"
 """A node of each stored graph that needs no mending."""
 
 _CONSTANT = re.compile(r"(.*/)?Const(_\d+)?")
 _OPERAND = re.compile(r"(?P<reader>.+)/[xy](_\d+)?")
-_INEXACT = _dtypes.Kind.REAL, _dtypes.Kind.COMPLEX
+_INEXACT = dtypes.Kind.REAL, dtypes.Kind.COMPLEX
 
 
 def hide_weights(graph_def: Message) -> None:
@@ -37,7 +37,7 @@ def hide_weights(graph_def: Message) -> None:
 
 
 def _is_inexact(constant: Message) -> bool:
-    return _dtypes.kind_of(_dtypes.dtype_of_code(constant.attr["dtype"].type)) in _INEXACT
+    return dtypes.kind_of(dtypes.dtype_of_code(constant.attr["dtype"].type)) in _INEXACT
 
 
 def _is_literal(name: str, nodes: Container[str]) -> bool:

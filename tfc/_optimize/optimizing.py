@@ -14,9 +14,9 @@ from tfc._optimize.report import ORIGINAL, Report, Trial
 from tfc._optimize.samples import Sample, encoded, named_inputs
 from tfc._optimize.search import Search
 from tfc._optimize.snapshot import Interface, snapshot
-from tfc._route import Route
-from tfc._session.step import Feed
-from tfc._tensor import Tensor
+from tfc._runtime.session.step import Feed
+from tfc._runtime.signature import Route
+from tfc._runtime.tensor import Tensor
 
 
 class Optimized(NamedTuple):

@@ -17,7 +17,7 @@ from tfc._optimize.passes.guard_values import PRODUCTS, guard_values
 from tfc._optimize.passes.merge_padding import merge_padding
 from tfc._optimize.passes.use_onednn import ONEDNN_PRODUCTS, place_convolutions, use_onednn
 from tfc._optimize.separate_rows import check_rows_are_separate
-from tfc._session import Config
+from tfc._runtime.session import Config
 
 Pass: TypeAlias = Callable[[Body], None]
 Shapes: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]

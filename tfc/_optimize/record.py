@@ -8,10 +8,10 @@ import json
 import platform
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from tfc import _dtypes
 from tfc._capi.library import library_info
-from tfc._description import SignatureSpec, TensorSpec
-from tfc._description.specs import Group
+from tfc._formats import dtypes
+from tfc._formats.description import SignatureSpec, TensorSpec
+from tfc._formats.description.specs import Group
 from tfc._optimize.engine import Executor
 from tfc._optimize.plan import Plan
 from tfc._optimize.report import Report, Trial
@@ -102,5 +102,5 @@ def _group(fields: dict[str, Any], spec: SignatureSpec) -> Group:
         return group
     names = tuple(name for key in group.members for name in spec.inputs[key].tensor_names)
     shape = None if fields["shape"] is None else tuple(fields["shape"])
-    whole = TensorSpec(_dtypes.as_dtype(fields["dtype"]), shape, fields["kind"], names)
+    whole = TensorSpec(dtypes.as_dtype(fields["dtype"]), shape, fields["kind"], names)
     return group._replace(whole=whole)

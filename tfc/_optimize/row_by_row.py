@@ -7,8 +7,8 @@ import numpy as np
 
 from tfc import errors
 from tfc._capi.session import RunExtras
-from tfc._route.core import Run
-from tfc._tensor import Tensor
+from tfc._runtime.signature.core import Run
+from tfc._runtime.tensor import Tensor
 
 
 class RowByRow:

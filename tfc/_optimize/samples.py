@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
-from tfc._description import TensorSpec
+from tfc._formats.description import TensorSpec
+from tfc._formats.suggest import quoted
 from tfc._optimize.plan import Shapes
 from tfc._optimize.snapshot import Interface
-from tfc._route import Route
-from tfc._route.feeds import feeds_of
-from tfc._route.generated import generate
-from tfc._route.inputs import expand
-from tfc._suggest import quoted
-from tfc._tensor import Tensor
+from tfc._runtime.signature import Route
+from tfc._runtime.signature.feeds import feeds_of
+from tfc._runtime.signature.generated import generate
+from tfc._runtime.signature.inputs import expand
+from tfc._runtime.tensor import Tensor
 
 
 class Sample(NamedTuple):

@@ -17,7 +17,7 @@ from tfc._optimize.plan import FREEZING, Plan, Shapes, folded_form, rewritten
 from tfc._optimize.report import ORIGINAL, Report, Trial
 from tfc._optimize.snapshot import Interface
 from tfc._optimize.timing import is_won, race, seconds_of
-from tfc._session import Config
+from tfc._runtime.session import Config
 
 _RUNS_IN_A_TRIAL = 3
 _SHARE_FOR_A_RACE = 0.1

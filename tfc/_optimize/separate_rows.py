@@ -1,10 +1,10 @@
 """Whether a body may run one row at a time."""
 
-from tfc._analysis.separate_rows import RowProof
-from tfc._description import TensorSpec
-from tfc._graph.base import raw_graph
+from tfc._formats.description import TensorSpec
 from tfc._optimize.ir import Body, Ref, UnsupportedError
 from tfc._optimize.ir.writing import write_graph
+from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.graph.separate_rows import RowProof
 
 
 def check_rows_are_separate(body: Body) -> None:

@@ -5,22 +5,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from tfc import _protos, errors
-from tfc._analysis.effects import changes_state
-from tfc._analysis.ends import PLACEHOLDERS
-from tfc._description import SignatureSpec, TensorSpec
-from tfc._dtypes import Kind, kind_of, string
-from tfc._graph import Graph, Output
-from tfc._graph.base import raw_graph
+from tfc import errors
+from tfc._formats import protos
+from tfc._formats.description import SignatureSpec, TensorSpec
+from tfc._formats.dtypes import Kind, kind_of, string
+from tfc._formats.graph_ends import PLACEHOLDERS
+from tfc._formats.suggest import quoted
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import TABLES, VARIABLES, is_opaque
 from tfc._optimize.ir.reading import read_graph
 from tfc._optimize.ir.writing import reveal_weights
 from tfc._optimize.passes.inline_calls import inline_calls
 from tfc._optimize.passes.shield_small_graph import LEAST_NODES_FOR_GRAPPLER, shield_small_graph
-from tfc._route.core import Core
-from tfc._session.core import SessionCore
-from tfc._suggest import quoted
+from tfc._runtime.graph import Graph, Output
+from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.graph.effects import changes_state
+from tfc._runtime.session.core import SessionCore
+from tfc._runtime.signature.core import Core
 
 
 class Interface(NamedTuple):
@@ -48,7 +49,7 @@ class Interface(NamedTuple):
 
 def snapshot(core: Core, interface: Interface) -> Body:
     """Raises UnsupportedError if a copy would not act as the original does."""
-    graph_def = _protos.parse("GraphDef", core.graph.to_graph_def())
+    graph_def = protos.parse("GraphDef", core.graph.to_graph_def())
     body = read_graph(graph_def, [*map(_ref, [*interface.outputs, *interface.inputs])])
     del body.results[len(interface.outputs) :]
     _cut_at(body, interface.inputs)

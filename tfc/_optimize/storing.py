@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfc import _protos, errors
-from tfc._description import DEFAULT_SIGNATURE, SignatureSpec, TensorSpec
-from tfc._formats import StrPath
-from tfc._graph import Graph
-from tfc._graph.base import raw_graph
+from tfc import errors
+from tfc._formats import protos
+from tfc._formats.description import DEFAULT_SIGNATURE, SignatureSpec, TensorSpec
+from tfc._formats.model_files import StrPath
 from tfc._optimize import MARK, RECORD_FILE
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import open_written
@@ -27,11 +26,13 @@ from tfc._optimize.passes.keep_sums_apart import keep_sums_apart
 from tfc._optimize.plan import Plan, rewritten
 from tfc._optimize.record import Record, this_platform
 from tfc._optimize.snapshot import Interface, snapshot
-from tfc._route import Route
-from tfc._saving.writer import write_saved_model
-from tfc._session import Config
-from tfc._session.core import SessionCore
-from tfc._session.ledger import Ledger, RunKind
+from tfc._runtime.graph import Graph
+from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.saving.writer import write_saved_model
+from tfc._runtime.session import Config
+from tfc._runtime.session.core import SessionCore
+from tfc._runtime.session.ledger import Ledger, RunKind
+from tfc._runtime.signature import Route
 
 
 def save(route: Route, folder: StrPath, *, overwrite: bool) -> None:
@@ -85,9 +86,9 @@ def unpickled(
 ) -> Route:
     if (record := Record.parse(data)) is None:
         raise pickle.UnpicklingError("this optimised signature needs a newer tfc")
-    hide_weights(message := _protos.parse("GraphDef", graph_def))
+    hide_weights(message := protos.parse("GraphDef", graph_def))
     spec = record.completed(SignatureSpec(*signature))
-    written = Written(Graph.from_graph_def(_protos.serialize(message)), *rest)
+    written = Written(Graph.from_graph_def(protos.serialize(message)), *rest)
     with contextlib.closing(open_written(written, config)) as core:
         plain = record._replace(plan=Plan())
         return Route(_reopened(core, spec, record) or _opened(core, spec, plain), spec)

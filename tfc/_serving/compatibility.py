@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from tfc import TensorSpec
-from tfc._description.specs import summary_of
-from tfc._dtypes import kind_of
-from tfc._route import Route
-from tfc._suggest import quoted
+from tfc._formats.description.specs import summary_of
+from tfc._formats.dtypes import kind_of
+from tfc._formats.suggest import quoted
+from tfc._runtime.signature import Route
 
 
 def breaking_changes(old: Route, new: Route) -> Iterator[str]:

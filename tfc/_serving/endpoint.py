@@ -5,11 +5,12 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from tfc import Signature, _protos, errors
-from tfc._callers.tasks import run_off_loop
+from tfc import Signature, errors
+from tfc._data.features import features_parsed_from
+from tfc._formats import protos
+from tfc._model.batching.tasks import run_off_loop
 from tfc._model.signature import route_of
-from tfc._route import Results
-from tfc._rows.features import features_parsed_from
+from tfc._runtime.signature import Results
 from tfc._serving.settings import Settings
 from tfc._serving.shapes import find_misfits, have_same_values, reshaped_inputs
 
@@ -44,7 +45,7 @@ class Endpoint:
         """The features that it parses from tf.Examples."""
         if not self.route.parses_examples:
             return frozenset()
-        graph_def = _protos.parse("GraphDef", self.route.graph.to_graph_def())
+        graph_def = protos.parse("GraphDef", self.route.graph.to_graph_def())
         tensors = (name for spec in self.route.spec.inputs.values() for name in spec.tensor_names)
         return frozenset(key for name in tensors for key in features_parsed_from(graph_def, name))
 

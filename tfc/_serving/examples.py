@@ -8,10 +8,10 @@ from starlette.exceptions import HTTPException
 
 import tfc
 from tfc import Tensor, TensorSpec
-from tfc._route import Results
-from tfc._rows import json_values
-from tfc._rows.json_results import row_texts
-from tfc._rows.spelling import slips
+from tfc._data import json_values
+from tfc._data.json_results import row_texts
+from tfc._data.spelling import slips
+from tfc._runtime.signature import Results
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.question import Question, list_in
 

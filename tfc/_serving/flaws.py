@@ -4,22 +4,22 @@ import re
 from collections.abc import Mapping
 
 from tfc import errors
-from tfc._analysis.dependencies import function_defs, node_defs, upstream
-from tfc._analysis.effects import ops_run
-from tfc._analysis.kernels import PYTHON_CALLBACKS, unplaceable_ops
-from tfc._analysis.walk import with_bodies
 from tfc._capi.calls import MISSING_OP_REMEDY
-from tfc._graph.base import raw_graph
-from tfc._graph.graph import outputs_named
-from tfc._graph.operation import raw_ends
-from tfc._protos import Message
-from tfc._route import Route
-from tfc._route.generated import generate
-from tfc._route.inputs import REFUSALS
+from tfc._formats.graph_walk import with_bodies
+from tfc._formats.protos import Message
+from tfc._formats.suggest import quoted
+from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.graph.dependencies import function_defs, node_defs, upstream
+from tfc._runtime.graph.effects import ops_run
+from tfc._runtime.graph.graph import outputs_named
+from tfc._runtime.graph.kernels import PYTHON_CALLBACKS, unplaceable_ops
+from tfc._runtime.graph.operation import raw_ends
+from tfc._runtime.session.core import SessionCore
+from tfc._runtime.session.specs import ends_of
+from tfc._runtime.signature import Route
+from tfc._runtime.signature.generated import generate
+from tfc._runtime.signature.inputs import REFUSALS
 from tfc._serving.endpoint import Endpoint
-from tfc._session.core import SessionCore
-from tfc._session.specs import ends_of
-from tfc._suggest import quoted
 
 _READS_FILES = re.compile(r"File|Reader|Restore|(Line|Record|CSV)Dataset")
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from tfc import Model, Signature, _protos
+from tfc import Model, Signature
+from tfc._formats import protos
+from tfc._formats.protos import Message
 from tfc._model.model import loaded_of
-from tfc._protos import Message
 
 # Protobuf 5.26 renamed this option.
 (_SHOW_DEFAULTS,) = inspect.signature(MessageToDict).parameters.keys() & {
@@ -25,10 +26,10 @@ def signature_defs(model: Model) -> dict[str, Any]:
 
 def _made_up(signature: Signature) -> Message:
     """A frozen graph stores no SignatureDef. Its inputs and outputs are all dense."""
-    message = _protos.new("SignatureDef", method_name="tensorflow/serving/predict")
+    message = protos.new("SignatureDef", method_name="tensorflow/serving/predict")
     for infos, specs in ((message.inputs, signature.inputs), (message.outputs, signature.outputs)):
         for name, spec in specs.items():
             infos[name].name = spec.tensor_names[0]
             infos[name].dtype = spec.dtype.as_datatype_enum if spec.dtype else 0
-            infos[name].tensor_shape.CopyFrom(_protos.shape_message(spec.shape))
+            infos[name].tensor_shape.CopyFrom(protos.shape_message(spec.shape))
     return message

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tfc._rows import json_text
+from tfc._data import json_text
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.examples import read_examples
 from tfc._serving.predict import read_predict

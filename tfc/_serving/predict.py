@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from tfc._route import Results
-from tfc._rows import json_values
-from tfc._rows.json_results import object_texts, row_texts, value_text
-from tfc._rows.stacking import stack
+from tfc._data import json_values
+from tfc._data.json_results import object_texts, row_texts, value_text
+from tfc._data.stacking import stack
+from tfc._runtime.signature import Results
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.question import Question, list_in
 

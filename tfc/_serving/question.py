@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tfc._route import Results
+from tfc._runtime.signature import Results
 from tfc._serving.endpoint import Endpoint
 
 

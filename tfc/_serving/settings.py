@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable
 
 from tfc import Config
-from tfc._callers.batcher import check_limits
+from tfc._model.batching.batcher import check_limits
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

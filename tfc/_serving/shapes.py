@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfc import RaggedTensor, SparseTensor, Tensor
-from tfc._dtypes import Kind, kind_of
-from tfc._route import Results, Route
-from tfc._tensor.raw import flat_view
-from tfc._tensor.shapes import Shape, fits
+from tfc._formats.dtypes import Kind, kind_of
+from tfc._runtime.signature import Results, Route
+from tfc._runtime.tensor.raw import flat_view
+from tfc._runtime.tensor.shapes import Shape, fits
 
 _HIGHEST_RANK = 64  # Far enough below TensorFlow's limit, past which an added axis aborts.
 

@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import tfc
 from tfc._capi import heap
-from tfc._fingerprint import Stamp, stamp_of
-from tfc._formats import saved_model_file
+from tfc._formats.fingerprint import Stamp, stamp_of
+from tfc._formats.model_files import saved_model_file
+from tfc._formats.suggest import choices
 from tfc._model.model import loaded_of
 from tfc._model.signature import route_of
-from tfc._route.inputs import REFUSALS
+from tfc._runtime.signature.inputs import REFUSALS
 from tfc._serving.compatibility import breaking_changes
 from tfc._serving.endpoint import Endpoint, log
 from tfc._serving.failures import withheld
@@ -20,7 +21,6 @@ from tfc._serving.folders import Digests
 from tfc._serving.metadata import signature_defs
 from tfc._serving.settings import Settings
 from tfc._serving.warmup import RECORDED_REQUESTS, replay
-from tfc._suggest import choices
 
 
 class Version:

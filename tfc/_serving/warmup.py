@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tfc import Tensor, _protos, errors
-from tfc._protos import Message
-from tfc._route.inputs import REFUSALS
-from tfc._rows.records import Records
+from tfc import Tensor, errors
+from tfc._data.records import Records
+from tfc._formats.protos import Message, parse, serialize
+from tfc._runtime.signature.inputs import REFUSALS
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.examples import example_inputs
 from tfc._serving.failures import withheld
@@ -24,7 +24,7 @@ def replay(folder: Path, endpoint_named: Callable[[str], Endpoint]) -> int | Non
         if number > _MOST_RECORDS:
             raise ValueError(f"{file} holds over {_MOST_RECORDS} requests")
         try:
-            for model_spec, inputs in _calls(_protos.parse("PredictionLog", record.item())):
+            for model_spec, inputs in _calls(parse("PredictionLog", record.item())):
                 endpoint_named(model_spec.signature_name).call(inputs)
         except (*REFUSALS, errors.Error) as error:  # It may quote a request of a real user.
             raise withheld(error, f"warm-up request {number} failed") from None
@@ -37,10 +37,10 @@ def _calls(log: Message) -> Iterator[tuple[Message, dict[str, Tensor]]]:
     request = getattr(log, kind).request
     if kind == "predict_log":
         protos = sorted(request.inputs.items())
-        yield request.model_spec, {k: Tensor.from_proto(_protos.serialize(v)) for k, v in protos}
+        yield request.model_spec, {k: Tensor.from_proto(serialize(v)) for k, v in protos}
         return
     with_context = request.input.example_list_with_context
-    examples = map(_protos.serialize, with_context.examples or request.input.example_list.examples)
-    inputs = example_inputs(_protos.serialize(with_context.context), examples)
+    examples = map(serialize, with_context.examples or request.input.example_list.examples)
+    inputs = example_inputs(serialize(with_context.context), examples)
     for task in request.tasks if kind == "multi_inference_log" else [request]:
         yield task.model_spec, inputs

@@ -5,12 +5,12 @@ import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from tfc import _dtypes, _protos
 from tfc._capi import registry
-from tfc._dtypes import DType, Kind, kind_of
-from tfc._ops import attributes
-from tfc._protos import Message
-from tfc._tensor import Tensor
+from tfc._formats import protos
+from tfc._formats.dtypes import DType, Kind, dtype_of_code, kind_of
+from tfc._formats.protos import Message
+from tfc._runtime.ops import attributes
+from tfc._runtime.tensor import Tensor
 
 if TYPE_CHECKING:
     from tfc._optimize.ir.body import Body
@@ -44,13 +44,13 @@ class Ref(NamedTuple):
 def op_definition(op: str) -> Message:
     if (data := registry.op_def(op)) is None:
         raise UnsupportedError(f"this libtensorflow has no op {op}")
-    return _protos.parse("OpDef", data)
+    return protos.parse("OpDef", data)
 
 
 @functools.cache
 def default_attrs(op: str) -> Mapping[str, bytes]:
     declared = (attr for attr in op_definition(op).attr if attr.HasField("default_value"))
-    return {attr.name: _protos.serialize(attr.default_value) for attr in declared}
+    return {attr.name: protos.serialize(attr.default_value) for attr in declared}
 
 
 def is_opaque(dtype: DType) -> bool:
@@ -60,7 +60,7 @@ def is_opaque(dtype: DType) -> bool:
 def _encoded(op: str, attrs: Mapping[str, object]) -> dict[str, bytes]:
     """TensorFlow's private attributes, which no op declares, are flags or strings."""
     declared = {attr.name: attr for attr in op_definition(op).attr}
-    flag, string = (_protos.new("AttrDef", type=kind) for kind in ("bool", "string"))
+    flag, string = (protos.new("AttrDef", type=kind) for kind in ("bool", "string"))
     return {
         name: attributes.encode(declared.get(name, flag if type(value) is bool else string), value)
         for name, value in attrs.items()
@@ -145,7 +145,7 @@ class Node:
             if port.type_list_attr:
                 dtypes = self[port.type_list_attr]
             else:
-                dtype = self[port.type_attr] if port.type_attr else _dtypes.dtype_of_code(port.type)
+                dtype = self[port.type_attr] if port.type_attr else dtype_of_code(port.type)
                 dtypes = [dtype] * (self[port.number_attr] if port.number_attr else 1)
             found += [(f"{port.name}:{place}", dtype) for place, dtype in enumerate(dtypes)]
         return found

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from tfc import _protos
-from tfc._dtypes import dtype_of_code
-from tfc._graph.importing import split_name
+from tfc._formats import protos
+from tfc._formats.dtypes import dtype_of_code
+from tfc._formats.protos import Message
 from tfc._optimize.ir.body import Body
 from tfc._optimize.ir.node import Node, Ref, UnsupportedError, is_opaque
-from tfc._protos import Message
-from tfc._tensor import Tensor, proto
+from tfc._runtime.graph.importing import split_name
+from tfc._runtime.tensor import Tensor, proto
 
 _KEPT_PRIVATE_ATTRS = {"_kernel", "_lower_using_switch_merge", "_XlaMustCompile"}
 """The others are hints, such as shapes and neighbours, that a rewrite would make untrue."""
@@ -50,7 +50,7 @@ class _Library:
             elif (message.op, name) == ("Const", "value") and _is_plain(value.tensor):
                 contents.append(proto.from_message(Tensor, value.tensor))
             else:
-                attrs[name] = _protos.serialize(value)
+                attrs[name] = protos.serialize(value)
         return Node(message.op, (), controls, attrs, functions, tuple(contents))
 
     def _function(self, name: str) -> Body:

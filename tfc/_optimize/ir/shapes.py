@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from tfc._formats.protos import PartialShape
 from tfc._optimize.ir.body import Body
 from tfc._optimize.ir.node import Ref
 from tfc._optimize.ir.writing import write_graph
-from tfc._protos import PartialShape
 
 
 def infer_shapes(body: Body) -> Callable[[Ref], PartialShape]:

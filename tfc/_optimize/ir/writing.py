@@ -13,12 +13,12 @@ default of a placeholder. Grappler leaves that alone, and the executor then fold
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfc import _protos
-from tfc._graph import Graph
+from tfc._formats import protos
+from tfc._formats.protos import Message
 from tfc._optimize.ir.body import Body
 from tfc._optimize.ir.node import TABLES, VARIABLES, Node, Ref, default_attrs, op_definition
-from tfc._protos import Message
-from tfc._tensor import Tensor, proto
+from tfc._runtime.graph import Graph
+from tfc._runtime.tensor import Tensor, proto
 
 _LARGE_BYTES = 64 * 1024
 HIDDEN = "/tfc_weight"
@@ -61,9 +61,9 @@ def write_graph(source: Body) -> Written:
             imports.append(body.add(f"{name}/import", filling).node)
     ends = (Node.of("Identity", ref, T=body.dtype(ref)) for ref in body.results)
     results = [str(body.add("result", end.replace(controls=tuple(body.effects)))) for end in ends]
-    graph_def = _protos.new("GraphDef", versions={"producer": _PRODUCER})
+    graph_def = protos.new("GraphDef", versions={"producer": _PRODUCER})
     _Writer(graph_def.library).write_nodes(body.nodes, graph_def.node, str)
-    graph = Graph.from_graph_def(_protos.serialize(graph_def))
+    graph = Graph.from_graph_def(protos.serialize(graph_def))
     return Written(graph, results, values, assignments, imports)
 
 

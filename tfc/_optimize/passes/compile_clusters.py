@@ -8,15 +8,15 @@ shapes enter a cluster, and the integers in one come from constants and shapes a
 from collections import defaultdict
 from collections.abc import Callable
 
-from tfc import _dtypes
-from tfc._dtypes import Kind, kind_of
+from tfc._formats import dtypes
+from tfc._formats.dtypes import Kind, kind_of
+from tfc._formats.protos import PartialShape
 from tfc._optimize.ir import Body, Node, Ref
 from tfc._optimize.ir.node import LOOPS, is_opaque
 from tfc._optimize.ir.shapes import infer_shapes, is_static
 from tfc._optimize.ir.writing import is_large_constant
 from tfc._optimize.passes.join_products import join_products
 from tfc._optimize.passes.match_kernels import can_match, left_to_grappler, match_kernels
-from tfc._protos import PartialShape
 
 _MEASURES = frozenset({"Shape", "ShapeN", "Size", "Rank", "TensorListLength"})
 COMPILABLE = _MEASURES | frozenset(
@@ -39,9 +39,9 @@ _IDLE = frozenset({"Const", "Identity", "NoOp"})
 _CHECKING_INTEGERS = frozenset(
     {"FloorDiv", "FloorMod", "GatherV2", "Slice", "TensorListGetItem", "TensorListSetItem"}
 )
-_FLOATS = (_dtypes.float32, _dtypes.float64)
-_FREE_TO_ENTER = (*_FLOATS, _dtypes.bool_)
-_DTYPES = (*_FREE_TO_ENTER, _dtypes.int32, _dtypes.int64, _dtypes.variant)
+_FLOATS = (dtypes.float32, dtypes.float64)
+_FREE_TO_ENTER = (*_FLOATS, dtypes.bool_)
+_DTYPES = (*_FREE_TO_ENTER, dtypes.int32, dtypes.int64, dtypes.variant)
 
 
 def compile_clusters(body: Body, least_nodes: int = 1) -> None:

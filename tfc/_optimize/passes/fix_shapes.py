@@ -7,7 +7,7 @@ from tfc._optimize.ir import Body, Node, Ref
 from tfc._optimize.ir.shapes import infer_shapes
 from tfc._optimize.passes.drop_identities import drop_identities
 from tfc._optimize.passes.fold_constants import fold_constants
-from tfc._tensor import Tensor
+from tfc._runtime.tensor import Tensor
 
 
 def fix_shapes(body: Body, shapes: Mapping[int, tuple[int, ...]]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfc import _dtypes
+from tfc._formats import dtypes
 from tfc._optimize.ir import Body, Node, Ref
 from tfc._optimize.ir.node import (
     CALLS,
@@ -18,7 +18,7 @@ from tfc._optimize.ir.node import (
     VARIABLES,
     op_definition,
 )
-from tfc._tensor import Tensor
+from tfc._runtime.tensor import Tensor
 
 _CARRIERS = frozenset({"Identity", "Enter", "Switch"})
 
@@ -98,7 +98,7 @@ def _reader(body: Body, name: str, node: Node, variables: list[_Variable]) -> No
             return Node.of("GatherNd", *node.inputs, Tparams=dtype, Tindices=node["Tindices"])
         case "ResourceGather" if node["batch_dims"] == 0:
             axis = Node.constant(np.int32(0)).replace(controls=(node.inputs[1].node,))
-            types = {"Tparams": dtype, "Tindices": node["Tindices"], "Taxis": _dtypes.int32}
+            types = {"Tparams": dtype, "Tindices": node["Tindices"], "Taxis": dtypes.int32}
             return Node.of("GatherV2", *node.inputs, body.add(f"{name}/axis", axis), **types)
         case _:
             raise _NotFreezable(*variables)

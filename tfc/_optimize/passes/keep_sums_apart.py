@@ -3,8 +3,8 @@
 A Snapshot between the two copies nothing. The other passes would drop it, so this one comes last.
 """
 
-from tfc._analysis.residuals import fusable_sums
 from tfc._optimize.ir import Body, Node
+from tfc._runtime.graph.residuals import fusable_sums
 
 
 def keep_sums_apart(body: Body) -> None:

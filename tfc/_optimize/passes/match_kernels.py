@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfc._dtypes import float32, float64
+from tfc._formats.dtypes import float32, float64
 from tfc._optimize.ir import Body, Node, Ref
 
 _SIMPLIFIED = frozenset(

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfc._formats.protos import PartialShape
 from tfc._optimize.ir import Body, Node
 from tfc._optimize.ir.shapes import has_pixels, infer_shapes
-from tfc._protos import PartialShape
 
 
 def merge_padding(body: Body) -> None:

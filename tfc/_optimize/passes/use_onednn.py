@@ -8,14 +8,14 @@ between releases, so this pass is never saved. A fused Relu loses a NaN: see `gu
 from collections import Counter
 from collections.abc import Callable
 
-from tfc import _dtypes
-from tfc._analysis.kernels import kernels_of
+from tfc._formats import dtypes
+from tfc._formats.protos import PartialShape
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import op_definition
 from tfc._optimize.ir.shapes import has_pixels, infer_shapes
 from tfc._optimize.passes.guard_values import are_moderate, guarded, is_guarded
-from tfc._protos import PartialShape
-from tfc._tensor import Tensor
+from tfc._runtime.graph.kernels import kernels_of
+from tfc._runtime.tensor import Tensor
 
 _CONV, _DEPTHWISE = "_MklNativeFusedConv2D", "_MklNativeFusedDepthwiseConv2dNative"
 _FUSED = {"Conv2D": _CONV, "DepthwiseConv2dNative": _DEPTHWISE}
@@ -43,7 +43,7 @@ def place_convolutions(body: Body) -> bool:
     shape_of = infer_shapes(body)
     fuser = _Fuser(body, body.reader_counts(), shape_of, _batch_origins(body))
     for name, node in body.in_order():
-        is_plain = not node.controls and node.dtypes == [_dtypes.float32]
+        is_plain = not node.controls and node.dtypes == [dtypes.float32]
         if is_plain and (fused := fuser.fused(node)):
             body.nodes[name] = guarded(fused)
     body.prune()
@@ -60,7 +60,7 @@ def _place_products(body: Body) -> bool:
     shape_of, readers = infer_shapes(body), body.reader_counts()
     kernels: dict[str, Node] = {}
     for name, node in body.in_order():
-        if node.dtypes != [_dtypes.float32]:
+        if node.dtypes != [dtypes.float32]:
             continue
         if node.op == "MatMul" and (kernel := _dense_layer(body, name, node)):
             kernels[name] = kernel
@@ -84,9 +84,9 @@ def _dense_layer(body: Body, name: str, product: Node) -> Node | None:
         return None
     if not are_moderate(weights) or not _is_recent(_CONV):
         return None
-    zeros = Tensor.zeros([weights.shape[0 if is_flipped else 1]], _dtypes.float32)
+    zeros = Tensor.zeros([weights.shape[0 if is_flipped else 1]], dtypes.float32)
     bias = body.add_constant(f"{name}/bias", zeros)
-    attrs = {"T": _dtypes.float32, "transpose_b": is_flipped, "is_filter_const": True}
+    attrs = {"T": dtypes.float32, "transpose_b": is_flipped, "is_filter_const": True}
     kernel = Node.of(_MATMUL, *product.inputs, bias, _kernel=_LABEL, **attrs)
     kernel = guarded(kernel) if is_guarded(product) else kernel
     return _with_steps(kernel.replace(controls=product.controls), [b"BiasAdd"])
@@ -106,27 +106,27 @@ def _own_addend(body: Body, name: str) -> None:
     label keeps TensorFlow from merging two copies of one tensor.
     """
     images, *weights, addend = body.nodes[name].inputs
-    copy = Node.of("Snapshot", addend, T=_dtypes.float32, _for=name)
+    copy = Node.of("Snapshot", addend, T=dtypes.float32, _for=name)
     own = body.add(f"{name}/addend", copy.replace(controls=(images.node,)))
     body.nodes[name] = body.nodes[name].replace(inputs=(images, *weights, own))
 
 
 def _restore_shape(body: Body, name: str) -> None:
     """These kernels give an empty result the shape of their input, so compute the right one."""
-    kernel, int32 = body.nodes[name], _dtypes.int32
+    kernel, int32 = body.nodes[name], dtypes.int32
     *window, inputs, outputs = body.nodes[kernel.inputs[1].node].contents[0].shape
     offsets = [0, 0, 0, outputs * (inputs if kernel.op == _DEPTHWISE else 1) - inputs]
     for axis, size in enumerate(window, 1):
         pads = kernel["explicit_paddings"] if kernel["padding"] == b"EXPLICIT" else ()
         lost = 1 if kernel["padding"] == b"SAME" else size - sum(pads[2 * axis : 2 * axis + 2])
         offsets[axis] = kernel["strides"][axis] - lost
-    shape = body.add(f"{name}/shape", Node.of("Shape", kernel.inputs[0], T=_dtypes.float32))
+    shape = body.add(f"{name}/shape", Node.of("Shape", kernel.inputs[0], T=dtypes.float32))
     for op, operand in (("AddV2", offsets), ("FloorDiv", kernel["strides"])):
         if op == "AddV2" or max(operand) > 1:
             constant = body.add_constant(f"{name}/{op}/y", Tensor(operand, int32))
             shape = body.add(f"{name}/{op}", Node.of(op, shape, constant, T=int32))
     result = body.add(f"{name}/kernel", kernel)
-    body.nodes[name] = Node.of("Reshape", result, shape, T=_dtypes.float32)
+    body.nodes[name] = Node.of("Reshape", result, shape, T=dtypes.float32)
 
 
 def _batch_origins(body: Body) -> dict[Ref, Ref]:
@@ -181,7 +181,7 @@ class _Fuser:
         fused = Node.of(
             _FUSED[conv.op],
             *(*conv.inputs, bias),
-            T=_dtypes.float32,
+            T=dtypes.float32,
             strides=conv["strides"],
             is_filter_const=True,
             _kernel=_LABEL,
@@ -220,7 +220,7 @@ class _Fuser:
             return None
         if self._readers[gate.node] > 1 or len(self._shape_of(source) or ()) not in _RANKS:
             return None
-        alone = Node.of("_MklSwish", source, T=_dtypes.float32)
+        alone = Node.of("_MklSwish", source, T=dtypes.float32)
         fused = self._extended(source, "_MklSwish", readers=2) if _is_recent(_CONV) else None
         return fused or alone
 
@@ -233,5 +233,5 @@ def _is_recent(op: str) -> bool:
 def _with_steps(kernel: Node, steps: list[bytes]) -> Node:
     count = len(kernel.inputs) - 2
     if _is_recent(kernel.op):
-        kernel = kernel.with_attrs(TArgs=[_dtypes.float32] * count)
+        kernel = kernel.with_attrs(TArgs=[dtypes.float32] * count)
     return kernel.with_attrs(fused_ops=steps, num_args=count)

@@ -1,0 +1,106 @@
+"""``tfc install --gpu``, with a thin library that looks for CUDA as the official one does."""
+
+import re
+import shutil
+import site
+import sys
+import sysconfig
+
+import pytest
+
+from tests.cli.install.archives import pack_wheel
+from tests.support import run, run_python
+
+NEEDS = [
+    'nvidia-cudnn-cu12<10.0,>=9.3; extra == "and-cuda"',
+    "nvidia-cublas-cu12 ==12.3.4.1 ; extra == 'and-cuda'",
+    'tensorflow-io; extra == "gcs-filesystem"',
+]
+FINDER = """
+    #include <dlfcn.h>
+    int finds_cuda(void) { return dlopen("libcudart.so.0", RTLD_LAZY) != 0; }
+"""
+
+
+@pytest.fixture
+def gpu_wheel(real_library, tmp_path):
+    library = tmp_path / "libtensorflow_cc.so.2"
+    search = f"-Wl,-rpath,$ORIGIN/../nvidia/cuda_runtime/lib:{real_library.parent}"
+    link = ["-xnone", "-Wl,--no-as-needed", real_library, "-ldl", search]
+    run("cc", "-shared", "-fPIC", "-xc", "-", "-o", library, *link, stdin=FINDER)
+    return pack_wheel(tmp_path, "tensorflow", "1", {f"tensorflow/{library.name}": library}, NEEDS)
+
+
+@pytest.fixture
+def use_environment(tmp_path, monkeypatch):
+    """``use_environment(name)`` makes, and returns, the folder that pip would install into."""
+
+    def use_environment(name):
+        paths = {**sysconfig.get_paths(), "platlib": str(tmp_path / name)}
+        monkeypatch.setattr(sysconfig, "get_path", paths.get)
+        return tmp_path / name
+
+    return use_environment
+
+
+def add_cuda(packages):
+    folder = packages / "nvidia/cuda_runtime/lib"
+    folder.mkdir(parents=True)
+    run("cc", "-shared", "-xc", "-", "-o", folder / "libcudart.so.0")
+
+
+def finds_cuda(folder):
+    code = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).finds_cuda())"
+    return run_python(code, folder / "lib/libtensorflow_cc.so.2") == "1\n"
+
+
+def test_cuda_is_found_though_pip_installs_it_later(install, gpu_wheel, use_environment):
+    packages = use_environment("packages")
+    folder = install("--gpu", "--source", gpu_wheel)
+    assert not finds_cuda(folder)
+    add_cuda(packages)
+    assert finds_cuda(folder)
+
+
+def test_a_repeat_follows_the_python_that_runs_it(install, gpu_wheel, use_environment):
+    use_environment("first")
+    install("--gpu", "--source", gpu_wheel)
+    add_cuda(use_environment("second"))
+    assert finds_cuda(install("--gpu", "--source", gpu_wheel))
+
+
+def test_cuda_is_found_among_the_users_own_packages(install, gpu_wheel, tmp_path, monkeypatch):
+    monkeypatch.setattr(site, "ENABLE_USER_SITE", True)
+    monkeypatch.setattr(site, "USER_SITE", str(tmp_path / "user"))
+    add_cuda(tmp_path / "user")
+    assert finds_cuda(install("--gpu", "--source", gpu_wheel))
+
+
+def test_cuda_in_the_folder_itself_is_kept(install, gpu_wheel, tmp_path):
+    add_cuda(tmp_path / "dest")
+    assert finds_cuda(install("--gpu", "--source", gpu_wheel, "--dest", tmp_path / "dest"))
+
+
+def test_the_packages_of_cuda_that_the_wheel_asks_for_are_listed(command, gpu_wheel, tmp_path):
+    result = command("--gpu", "--source", gpu_wheel, "--dest", tmp_path / "dest")
+    listing = tmp_path / "dest/lib/cuda-requirements.txt"
+    assert f"pip install -r {listing}" in result.stderr
+    assert listing.read_text() == "nvidia-cudnn-cu12<10.0,>=9.3\nnvidia-cublas-cu12 ==12.3.4.1\n"
+
+
+def warnings_of(folder, first_use="tfc.Session(tfc.Graph())", visible=None):
+    code = f"import tfc; {first_use}; tfc.ops.Abs(1); tfc.Session(tfc.Graph())"
+    env = {"TFC_LIBRARY": folder, "CUDA_VISIBLE_DEVICES": visible}
+    log = run(sys.executable, "-W", "always", "-c", code, env=env).stderr
+    return [line for line in log.splitlines() if "RuntimeWarning:" in line]
+
+
+def test_a_gpu_build_warns_once_that_it_runs_on_the_cpu(install, gpu_wheel, tmp_path):
+    folder = install("--gpu", "--source", gpu_wheel, "--dest", tmp_path / "dest")
+    for first_use in "tfc.Session(tfc.Graph())", "tfc.ops.Abs(1)":
+        (warning,) = warnings_of(folder, first_use)
+        assert re.search("runs on the CPU: .*(driver|CUDA).*tfc doctor", warning)
+    assert warnings_of(folder, visible=-1) == []
+    (other := tmp_path / "other").mkdir()
+    install("--source", shutil.copy(gpu_wheel, other), "--dest", folder)
+    assert warnings_of(folder) == []

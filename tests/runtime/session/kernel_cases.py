@@ -1,0 +1,120 @@
+"""A child that runs what oneDNN's fused kernels get wrong, in every way, and prints JSON."""
+
+import json
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import tfc
+from tfc._formats import protos
+
+IMAGE = np.ones((1, 32, 32, 8), "float32")
+STRIDES = [1, 1, 1, 1]
+
+
+def biased(ops, x):
+    product = ops.Conv2D(x, -np.ones((3, 3, 8, 8), "float32"), STRIDES, "SAME")
+    return ops.BiasAdd(product, np.ones(8, "float32"))
+
+
+def residual(ops, x):
+    return ops.LeakyRelu(ops.AddN([biased(ops, x), x]), alpha=0.05)
+
+
+def rectified(ops, x):
+    return ops.Relu(biased(ops, x))
+
+
+def padded_depthwise(ops, x):
+    pads, weights = [0, 0, 1, 1, 1, 1, 0, 0], np.ones((3, 3, 8, 1), "float32")
+    product = ops.DepthwiseConv2dNative(x, weights, STRIDES, "EXPLICIT", explicit_paddings=pads)
+    return ops.BiasAdd(product, np.ones(8, "float32"))
+
+
+def normalized(ops, x):
+    mean = ops.Mean(x, [3], keep_dims=True)
+    variance = ops.Mean(ops.SquaredDifference(x, mean), [3], keep_dims=True)
+    scale = ops.Rsqrt(variance + 1e-12) * np.full(8, 2, "float32")
+    return x * scale + (np.ones(8, "float32") - mean * scale)
+
+
+CASES = {
+    "normalized": (normalized, IMAGE * np.arange(8, dtype="float32") / 100),
+    "residual": (residual, IMAGE),
+    "rectified": (rectified, IMAGE * np.nan),
+    "padded_depthwise": (padded_depthwise, IMAGE),
+}
+
+
+def graph_of(build):
+    graph = tfc.Graph()
+    x = graph.ops.Placeholder(tfc.float32, IMAGE.shape, name="x")
+    return graph, x, graph.ops.Identity(build(graph.ops, x), name="y")
+
+
+def calling(build):
+    """Return what builds a call of `build` as a function."""
+    graph, x, y = graph_of(build)
+    function = graph.to_function("inner", [x], [y])
+    return lambda ops, x: ops.StatefulPartitionedCall([x], [tfc.float32], function)[0]
+
+
+def in_session(graph, config=None):
+    step = tfc.Session(graph, config).bind(["x:0"], ["y:0"])
+    return lambda value: step(value)[0].numpy()
+
+
+def in_grown_session(build):
+    graph = tfc.Graph()
+    x, session = graph.ops.Placeholder(tfc.float32, IMAGE.shape), tfc.Session(graph)
+    session.run(-x, {x: IMAGE})
+    y = graph.ops.Identity(build(graph.ops, x))
+    return lambda value: session.run(y, {x: value})
+
+
+def not_inlined():
+    """Return the settings with which each call optimises its function by itself."""
+    settings = protos.new("ConfigProto")
+    settings.graph_options.rewrite_options.disable_meta_optimizer = True
+    return protos.serialize(settings)
+
+
+def as_exported(graph):
+    """Return a GraphDef whose calls have no settings, as in a file from elsewhere."""
+    graph_def = protos.parse("GraphDef", graph.to_graph_def())
+    for nodes in graph_def.node, *(function.node_def for function in graph_def.library.function):
+        for node in nodes:
+            node.attr.pop("config_proto", None)
+    return protos.serialize(graph_def)
+
+
+def ways(build, folder):
+    nested = graph_of(calling(calling(build)))[0]
+    (path := folder / "graph.pb").write_bytes(as_exported(nested))
+    model, call = tfc.load(path), calling(calling(build))
+    return {
+        "in a session": in_session(graph_of(build)[0]),
+        "in a session whose graph grew": in_grown_session(build),
+        "in a model": lambda value: model(x=value)["y"].numpy(),
+        "in a call": in_session(nested, not_inlined()),
+        "in an imported call": in_session(tfc.Graph.load(path), not_inlined()),
+        "in an eager call": lambda value: call(tfc.ops, value).numpy(),
+        "op by op": lambda value: build(tfc.ops, value).numpy(),
+    }
+
+
+def minima(run, value):
+    with ThreadPoolExecutor(6) as pool:
+        return sorted({f"{result.min():.3f}" for result in pool.map(run, [value] * 60)})
+
+
+if __name__ == "__main__":
+    found = {}
+    for case, (build, value) in CASES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            runs = ways(build, Path(folder))
+            found[case] = {way: minima(run, value) for way, run in runs.items()}
+    json.dump(found, sys.stdout)

@@ -1,0 +1,150 @@
+"""From parsed JSON, or arrays, to the tensors that a model takes."""
+
+import base64
+import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tfc._data.json_text import TOO_DEEP
+from tfc._data.long_lists import LongList
+from tfc._data.stacking import encode_numbers
+from tfc._data.whole_numbers import allowing_whole_floats
+from tfc._formats.description import TensorSpec
+from tfc._formats.description.specs import SPARSE_PARTS
+from tfc._formats.dtypes import DType, Kind, kind_of
+from tfc._runtime.signature import Route
+from tfc._runtime.signature.inputs import REFUSALS
+from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
+from tfc._runtime.tensor.example import example
+
+_BINARY, _EXAMPLE, _COMPLEX = {"b64"}, {"example"}, {"real", "imag"}
+_SPARSE, _RAGGED = set(SPARSE_PARTS), {"values", "row_splits"}
+_ANY_KEY = _BINARY | _EXAMPLE | _COMPLEX | _SPARSE | _RAGGED
+
+
+def is_value(members: dict[str, Any]) -> bool:
+    """Tell whether a JSON object has the keys of one value."""
+    return members.keys() in (_BINARY, _EXAMPLE, _COMPLEX, _SPARSE, _RAGGED)
+
+
+def holds_inputs(value: object, route: Route) -> bool:
+    """Tell an object of inputs by name from the bare value of one input."""
+    return isinstance(value, dict) and (
+        _ANY_KEY.isdisjoint(value)
+        or value.keys() <= route.spec.inputs.keys()
+        or not is_value(value)
+    )
+
+
+@contextmanager
+def naming_input(name: str, remark: str = "") -> Iterator[None]:
+    """Add the input's name, and any `remark`, to a refusal of its value."""
+    try:
+        yield
+    except REFUSALS as error:
+        raise ValueError(f"input {name!r}: {error}{remark}") from None
+    except RecursionError:
+        raise ValueError(f"input {name!r}: {TOO_DEEP}") from None
+
+
+def encode(value: Any, spec: TensorSpec) -> Any:
+    """Return `value` as the kind of tensor that `spec` describes."""
+    return encode_numbers(decode(value, spec), spec)
+
+
+def decode(value: Any, spec: TensorSpec) -> Any:
+    """Replace the objects that stand for bytes, complex numbers, and sparse or ragged values."""
+    match spec.kind, value:
+        case "sparse", dict():
+            return sparse_of_parts(value, spec.dtype)
+        case "ragged", dict():
+            return ragged_of_parts(value, spec.dtype)
+        case _:
+            return _elements(value, spec.dtype)
+
+
+def decode_rows(column: list[Any], spec: TensorSpec) -> Any:
+    """Do `decode` for the value of each row."""
+    match spec.kind:
+        case "sparse":
+            return [_sparse_row(value, spec) for value in column]
+        case "ragged" if [type(row) for row in column] == [LongList] and len(
+            spec.tensor_names
+        ) == 2:
+            return ragged_of_parts(
+                {"values": column[0], "row_splits": [0, len(column[0])]}, spec.dtype
+            )
+        case "ragged":
+            rows = (decode(value, spec) for value in column)
+            return [row.tolist() if isinstance(row, RaggedTensor) else row for row in rows]
+        case _:
+            return _elements(column, spec.dtype)
+
+
+def _sparse_row(value: Any, spec: TensorSpec) -> Any:
+    """A list is as wide as it is long, so that its result does not depend on the other rows."""
+    if isinstance(value, list) and any(isinstance(item, list) for item in value):
+        return encode(value, spec)  # The whole value, for an input with a fixed first size.
+    if isinstance(value, list | LongList):
+        indices = np.arange(len(value)).reshape(-1, 1)
+        width = (spec.shape and spec.shape[-1]) or len(value)
+        value = {"indices": indices, "values": value, "dense_shape": [width]}
+    if not isinstance(value, dict):
+        raise ValueError("a sparse row is a list, or an object of its parts")
+    return sparse_of_parts(value, spec.dtype)
+
+
+def sparse_of_parts(parts: dict[str, Any], dtype: DType | None) -> SparseTensor:
+    if parts.keys() != _SPARSE:
+        raise ValueError("a sparse value has the keys 'indices', 'values' and 'dense_shape'")
+    values = _elements(parts["values"], dtype)
+    return allowing_whole_floats(
+        lambda items: SparseTensor(parts["indices"], items, parts["dense_shape"], dtype),
+        values,
+        dtype,
+    )
+
+
+def ragged_of_parts(parts: dict[str, Any], dtype: DType | None) -> RaggedTensor:
+    if parts.keys() != _RAGGED:
+        raise ValueError("a ragged value has the keys 'values' and 'row_splits'")
+    inner = parts["values"]
+    values = ragged_of_parts(inner, dtype) if isinstance(inner, dict) else _elements(inner, dtype)
+    return allowing_whole_floats(
+        lambda items: RaggedTensor(items, parts["row_splits"], dtype), values, dtype
+    )
+
+
+def _elements(value: Any, dtype: DType | None) -> Any:
+    # Lists of plain numbers, the large ones, are left for the compiled encoder to walk.
+    may_hold_objects = dtype is not None and kind_of(dtype) in (Kind.STRING, Kind.COMPLEX)
+    return _without_objects(value) if may_hold_objects else value
+
+
+def _without_objects(value: Any) -> Any:
+    if isinstance(value, list):
+        return [item if type(item) is str else _without_objects(item) for item in value]
+    return _element_of(value) if isinstance(value, dict) else value
+
+
+def _element_of(members: dict[str, Any]) -> bytes | complex:
+    match members:
+        case {"b64": str(text), **others} if not others:
+            letters = "".join(text.split())  # Encoders may break lines, or leave out the padding.
+            try:
+                return base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True)
+            except ValueError as error:
+                raise ValueError(f"{reprlib.repr(text)} is not base64: {error}") from None
+        case {"example": dict(features), **others} if not others:
+            return example({name: _without_objects(item) for name, item in features.items()})
+        case {"real": int() | float() as real, "imag": int() | float() as imag, **others} if (
+            not others
+        ):
+            return complex(real, imag)
+    raise ValueError(
+        f"{reprlib.repr(members)} is not an element; the objects that are have the form "
+        '{"b64": "..."}, {"example": {...}} or {"real": 1, "imag": 2}'
+    )

@@ -1,0 +1,87 @@
+"""Whether rows may share a run of a signature: only if the graph proves that they stay apart."""
+
+import functools
+import logging
+from collections.abc import Collection, Mapping
+from weakref import WeakKeyDictionary
+
+from tfc._data.stacking import takes_any_batch
+from tfc._formats.description import TensorSpec
+from tfc._runtime.graph import Graph
+from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.graph.separate_rows import Obstacle, RowProof
+from tfc._runtime.signature import Route
+
+log = logging.getLogger("tfc.batching")
+
+_MOST_SHAPES = 1024
+
+_known: "WeakKeyDictionary[Graph, dict[object, Mixing]]" = WeakKeyDictionary()
+_logged: "WeakKeyDictionary[Graph, set[tuple[str, Obstacle]]]" = WeakKeyDictionary()
+
+
+class Mixing:
+    """Answers for one way to call a signature, and logs each reason that it finds, once.
+
+    Most graphs are proven for all the shapes that they declare. Others are tried again for each
+    shape of row that comes.
+    """
+
+    def __init__(
+        self,
+        route: Route,
+        inputs: Mapping[str, TensorSpec],
+        joined: Collection[str],
+        outputs: Mapping[str, TensorSpec],
+    ) -> None:
+        self._name = route.spec.name
+        self._joined = {name: name in joined for name in inputs}
+        self._logged = _logged.setdefault(route.graph, set())
+        proof = RowProof(raw_graph(route.graph), [*inputs.values()], outputs)
+        find = functools.partial(proof.obstacle, joined=[*self._joined.values()])
+        self._general = find(shapes := [spec.shape for spec in inputs.values()])
+        has_sparse = any(spec.kind == "sparse" for spec in inputs.values())
+        self.may_pad = not (has_sparse and find(shapes, is_padded=True))
+        """Whether lists of different lengths may share a sparse value as wide as the longest."""
+        is_open = any(
+            shape is None or None in shape[is_joined:]
+            for shape, is_joined in zip(shapes, self._joined.values(), strict=True)
+        )
+        may_differ = self._general and not self._general.is_sure and is_open
+        self._by_shapes = functools.lru_cache(_MOST_SHAPES)(find) if may_differ else None
+
+    def never_mixes(self) -> bool:
+        return self._general is None
+
+    def always_mixes(self) -> bool:
+        """Tell whether no rows may share a run, whatever their shapes."""
+        return not self._by_shapes and self._report(self._general)
+
+    def mixes(self, feeds: Mapping[str, object]) -> bool:
+        """Tell whether rows of the shapes in `feeds` must run apart."""
+        if not self._by_shapes:
+            return self._report(self._general)
+        shapes = []
+        for name, is_joined in self._joined.items():
+            shape = getattr(feeds[name], "shape", None)
+            shapes.append((None, *shape[1:]) if is_joined and shape else shape)
+        return self._report(self._by_shapes(tuple(shapes)))
+
+    def _report(self, obstacle: Obstacle | None) -> bool:
+        if obstacle and (self._name, obstacle) not in self._logged:
+            self._logged.add((self._name, obstacle))
+            log.warning("the signature %r is not batched, since %s", self._name, obstacle.reason)
+        return obstacle is not None
+
+
+def mixing_of(route: Route, names: Collection[str], joined: Collection[str]) -> Mixing:
+    """Return the answers for calls with the inputs `names`, of which those in `joined` have rows.
+
+    An output with no batch axis belongs to a whole run and to no row, so it is left out.
+    """
+    described = route.describe(names)
+    inputs = {name: described[name].spec for name in sorted(names)}
+    outputs = {name: spec for name, spec in route.outputs.items() if takes_any_batch(spec)}
+    key = *inputs.items(), frozenset(joined), *outputs.items()
+    known = _known.setdefault(route.graph, {})
+    return known.get(key) or known.setdefault(key, Mixing(route, inputs, joined, outputs))

@@ -1,0 +1,236 @@
+"""CSV as spreadsheets save it. Every column is text, until an input gives it a type.
+
+Python's reader is used since, unlike Arrow's, it refuses a quote that is never closed.
+"""
+
+import csv
+import io
+import itertools
+import reprlib
+from collections.abc import Collection, Iterator
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.csv
+
+from tfc._data.columns import Place
+from tfc._data.lines import MAX_LINE_BYTES
+from tfc._data.tables.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
+from tfc._data.totals import WATCHED_COLUMNS, Cells, Totals
+
+_SEPARATORS = ",;\t|"
+_HEAD_LINES = 100
+"""How far down the header may be."""
+_MARKS = pyarrow.csv.ConvertOptions()
+_WORDS = {*_MARKS.null_values, *_MARKS.true_values, *_MARKS.false_values, "None", "<NA>"}
+
+
+def read_csv(
+    file: IO[bytes], name: str, likely: Collection[str], decimal_comma: bool, allow_totals: bool
+) -> Stream:
+    """The header is the first row with the most of the `likely` names."""
+    csv.field_size_limit(MAX_LINE_BYTES)
+    lines = _Lines(file, name)
+    head = lines.head()
+    separator, skipped, cells = _find_header(head, likely, decimal_comma)
+    header = _names(cells, likely)
+    # Spaces are part of a cell, unless the header shows that each separator has one after it.
+    is_spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    if not header:
+        raise ValueError(f"{name} is empty, with no header to name its columns")
+    if not _is_utf_8(text := "".join(header)) or "\0" in text:
+        raise _not_utf_8(name)
+    if set(header).isdisjoint(likely) and (values := list(filter(_is_value, header))):
+        raise ValueError(
+            f"{name}, row {skipped}: {reprlib.repr(values[0])} looks like a value, and the file "
+            "needs a header that names its columns. If this row is one, pick them with --column"
+        )
+
+    def read(columns: list[str], size: int) -> Iterator[Chunk]:
+        records = csv.reader(
+            itertools.chain(head, lines),
+            delimiter=separator,
+            skipinitialspace=is_spaced,
+            strict=True,
+        )
+        places = {column: header.index(column) for column in columns}
+        groups = _groups(_rows(records, skipped, len(header), name), size, lines)
+        if not allow_totals:
+            watched = {*range(len(header))[:WATCHED_COLUMNS], *[*places.values()][:WATCHED_COLUMNS]}
+            totals = Totals(sorted(watched), f"{name}, ", "--allow-totals", decimal_comma)
+            groups = totals.refusing(groups)
+        for group in groups:
+            yield from _chunks(group, places, name)
+
+    named = list(filter(None, header))
+    schema = pa.schema([(column, pa.string()) for column in named])
+    below = itertools.islice(csv.reader(head, delimiter=separator), skipped, None)
+    first = zip(header, next(filter(any, below), ()), strict=False)
+    words = frozenset(column for column, cell in first if cell and not _is_value(cell.strip()))
+    return Stream(schema, read, Dialect(frozenset(named), decimal_comma), labels=words)
+
+
+class _Lines:
+    """Lines of a bounded length, with a count of the characters so far."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="")
+        self._name, self.characters = name, 0
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self._text.readline(MAX_LINE_BYTES + 1):
+            if len(line) > MAX_LINE_BYTES:
+                limit = f"the limit of {MAX_LINE_BYTES >> 20} MiB"
+                raise ValueError(f"{self._name} has a line that is longer than {limit}")
+            self.characters += len(line)
+            yield line
+
+    def head(self) -> list[str]:
+        head = []
+        for line in itertools.islice(self, _HEAD_LINES):
+            head.append(line)
+            if self.characters > FULL_BATCH_BYTES:
+                break
+        return head
+
+
+def _find_header(
+    head: list[str], likely: Collection[str], decimal_comma: bool
+) -> tuple[str, int, list[str]]:
+    """Return the separator, the number of rows down to the header, and its cells."""
+    candidates, folded = [], set(map(_folded, likely))
+    titles: set[int] = set()  # A line of one name is a whole header for any wrong separator.
+    for separator in _SEPARATORS:
+        rows = list(csv.reader(head, delimiter=separator))
+        filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+        names = [len(folded.intersection(map(_folded, row))) for row in rows]
+        # With no known name to go by, a title is told by its few cells.
+        enough = max(min(most := max(filled, default=0), 2), most - 1, 1)
+        splits = most > 1 and not (decimal_comma and separator == ",")
+        for at, row in enumerate(rows):
+            is_chance = names[at] == 1 and _is_chance(at, filled, names)
+            if is_chance and filled[at] == 1:
+                titles.add(at + 1)
+            elif names[at] and not is_chance:
+                candidates.append(((names[at], -at, filled[at], 0), separator, at + 1, row))
+            elif filled[at] >= enough:
+                candidates.append(((0, splits, enough, -at), separator, at + 1, row))
+    candidates = [item for item in candidates if item[2] not in titles]
+    return max(candidates, key=lambda item: item[0])[1:] if candidates else (",", 0, [])
+
+
+def _is_chance(at: int, filled: list[int], names: list[int]) -> bool:
+    """Tell whether the one known name in a row is a value within a table, or a title above one."""
+    above = itertools.takewhile(bool, reversed(filled[:at]))
+    as_full = sum(count >= filled[at] for count in above)
+    if filled[at] > 1:
+        return as_full > 0
+    below = next((row for row in range(at + 1, len(filled)) if filled[row]), at)
+    return as_full > 1 or (names[below] > 0 and filled[below] > 1)
+
+
+def _folded(name: str) -> str:
+    return name.strip().strip('"').casefold()
+
+
+def _names(cells: list[str], likely: Collection[str]) -> list[str]:
+    """A cell that differs from just one likely name, and only in case, stands for it."""
+    names = [cell.strip().strip('"') if cell.startswith(' "') else cell.strip() for cell in cells]
+    absent: dict[str, list[str]] = {}
+    for name in set(likely).difference(names):
+        absent.setdefault(_folded(name), []).append(name)
+    return [
+        found[0]
+        if name not in likely and len(found := absent.get(_folded(name), [])) == 1
+        else name
+        for name in names
+    ]
+
+
+def _rows(
+    records: Iterator[list[str]], skipped: int, width: int, name: str
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield the rows that are not empty, numbered as a spreadsheet numbers them."""
+    number, header = 0, None
+    try:
+        for number, row in enumerate(records, 1):
+            # In a file of one column, a pair of quotes is the only way to write empty text.
+            is_filled = any(map(str.strip, row)) or (width == 1 and row == [""])
+            if number == skipped:
+                header = row
+            elif row == header and width > 1:
+                raise ValueError(
+                    f"{name}, row {number}: the header is here again; "
+                    "give each file its own --rows, and do not join them"
+                )
+            if number <= skipped or not is_filled:
+                continue
+            if len(row) < width or any(row[width:]):
+                raise ValueError(
+                    f"{name}, row {number}: the header has {width} cells, but this row {len(row)}"
+                )
+            yield number, row
+    except csv.Error as error:
+        raise ValueError(
+            f"{name}, row {number + 1}: a quoted cell is not closed where it should be ({error})"
+        ) from None
+
+
+def _groups(rows: Iterator[tuple[int, list[str]]], size: int, lines: _Lines) -> Iterator[Cells]:
+    numbers: list[int] = []
+    group: list[list[str]] = []
+
+    def take() -> Cells:
+        cells = Cells(numbers.copy(), list(zip(*group, strict=False)))
+        numbers.clear()
+        group.clear()
+        return cells
+
+    start = lines.characters
+    try:
+        for number, row in rows:
+            numbers.append(number)
+            group.append(row)
+            if len(group) == size or lines.characters - start > FULL_BATCH_BYTES:
+                yield take()
+                start = lines.characters
+    except ValueError:
+        if group:  # The rows before a bad one still get their results.
+            yield take()
+        raise
+    if group:
+        yield take()
+
+
+def _chunks(group: Cells, places: dict[str, int], file: str) -> Iterator[Chunk]:
+    cells, place = group.columns, Place(group.numbers, file)
+    try:
+        table = pa.table({name: pa.array(cells[at], pa.string()) for name, at in places.items()})
+    except UnicodeError:
+        bad, name = min(
+            (index, name)
+            for name, at in places.items()
+            for index, cell in enumerate(cells[at])
+            if not _is_utf_8(cell)
+        )
+        if bad:
+            yield from _chunks(group.first(bad), places, file)
+        raise _not_utf_8(place.of(range(bad, bad + 1)).name(f"column {name!r}")) from None
+    yield Chunk(table, place)
+
+
+def _is_utf_8(text: str) -> bool:
+    return text.encode(errors="ignore").decode() == text
+
+
+def _not_utf_8(place: str) -> ValueError:
+    return ValueError(f"{place}: not UTF-8 text; save the file as CSV in UTF-8")
+
+
+def _is_value(cell: str) -> bool:
+    """Tell a number, a truth value or the mark of a gap from a name."""
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return bool(cell) and (cell in _WORDS or not any(map(str.isalpha, cell)))
+    return True

@@ -1,0 +1,130 @@
+"""Kept values, which come through exactly or are refused."""
+
+import contextlib
+import decimal
+import math
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfc._data.json_text import Numeral
+from tfc._data.long_lists import LongList
+from tfc._data.tables import arrays
+
+_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+
+
+def from_json(values: list[Any], kind: pa.DataType | None) -> pa.Array:
+    """Values from JSON have no type but what they show, unless earlier ones gave them `kind`."""
+    with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeError):
+        found = pa.array(values := _with_floats(values))
+        typed = found if kind in (None, found.type) else found.cast(kind)
+        if _is_unchanged(values, typed.to_pylist()):
+            return typed
+    raise ValueError("the kept values are not all of one type that a column can hold")
+
+
+def from_python(name: str, column: Any) -> pa.Array:
+    """Arrow makes the later values of a column fit the first, even a time of day into a date."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "SU":  # Arrow would stop at a NUL.
+        column = column.tolist()
+    try:
+        array = pa.array(column)
+    except (pa.ArrowException, OverflowError) as error:
+        raise TypeError(f"the kept column {name!r} has no type in Arrow: {error}") from None
+    is_typed = getattr(column, "dtype", object) != object  # noqa: E721 - A dtype is no class.
+    if not (is_typed or arrays.is_text(array.type) or pa.types.is_integer(array.type)):
+        for given, stored in zip(column, array.to_pylist(), strict=True):
+            if stored is not None and not _is_unchanged(given, stored):
+                raise TypeError(
+                    f"the kept column {name!r} has no type in Arrow that holds all its values: "
+                    f"{given!r:.100} would become {stored!r:.100}"
+                )
+    return array
+
+
+def as_type(column: Any, kind: pa.DataType) -> Any:
+    """Give a column the type that it has in another file."""
+    if column.type == kind:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
+    with contextlib.suppress(pa.ArrowException):
+        typed = column.cast(kind)
+        if _is_unchanged(column.to_pylist(), typed.to_pylist()):
+            return typed
+    raise ValueError(f"its values are {column.type}, and would change as {kind}, like the others")
+
+
+def times_as_text(array: pa.Array) -> pa.Array:
+    """Spell out each date, time and duration, at any depth. Python's own types hold fewer."""
+    if not any(pa.types.is_temporal(leaf.type) for leaf in arrays.leaves_of(array[:0])):
+        return array
+    kind = (array := arrays.plain(array)).type
+    if pa.types.is_struct(kind):
+        members = list(map(times_as_text, array.flatten()))
+        return pa.StructArray.from_arrays(members, kind.names, mask=array.is_null())
+    if pa.types.is_map(kind) or arrays.is_list(kind):
+        lists = arrays.as_lists(array)
+        items, splits = times_as_text(lists.flatten()), arrays.splits_of(lists)
+        if pa.types.is_map(kind):
+            return pa.MapArray.from_arrays(splits, *items.flatten(), mask=array.is_null())
+        return pa.LargeListArray.from_arrays(splits, items, mask=array.is_null())
+    if pa.types.is_duration(kind):
+        counts = array.cast(pa.int64()).to_pylist()
+        return pa.array([_duration(count, kind.unit) for count in counts], pa.string())
+    return array if pa.types.is_interval(kind) else _moments(array)
+
+
+def _duration(count: int | None, unit: str) -> str | None:
+    """Return ISO 8601, since a bare count would lose its unit."""
+    return None if count is None else f"PT{decimal.Decimal(count).scaleb(-_DIGITS[unit]):f}S"
+
+
+def _moments(array: pa.Array) -> pa.Array:
+    texts = array.cast(pa.string())
+    if pc.any(pc.starts_with(texts, "<")).as_py():  # Arrow's text for "out of range".
+        raise ValueError(f"a kept {array.type} is too far off to be text; write Parquet or Arrow")
+    if getattr(array.type, "tz", None):
+        # An offset is written in whole minutes, which those of the past were not.
+        utc = array.cast(pa.timestamp(array.type.unit, "UTC"))
+        is_exact = pc.equal(pc.second(pc.local_timestamp(array)), pc.second(utc))
+        return pc.if_else(is_exact, texts, utc.cast(pa.string()))
+    return texts
+
+
+def _with_floats(value: Any) -> Any:
+    """Replace each Numeral by a float, or raise ValueError if a digit would be lost."""
+    if isinstance(value, dict):
+        return {key: _with_floats(item) for key, item in value.items()}
+    if isinstance(value, list | LongList):
+        return list(map(_with_floats, value))
+    if not isinstance(value, Numeral):
+        return value
+    if repr(number := float(value)) == value:
+        return number
+    written = decimal.Decimal(value, decimal.Context(traps=[]))
+    # Some programs print a float with more digits than it needs.
+    in_full = f"{number:.{max(len(written.as_tuple().digits), 1)}g}"
+    if written in (decimal.Decimal(repr(number)), decimal.Decimal(in_full)):
+        return number
+    raise ValueError(f"float64 would change kept numbers, such as {reprlib.repr(str(value))}")
+
+
+def _is_unchanged(given: Any, stored: Any) -> bool:
+    """Arrow would store true as 1. An integer may become a float, and an absent key a null."""
+    if isinstance(given, np.ndarray | np.generic):
+        if given.dtype.kind in "mM":  # These state their unit, which Arrow keeps.
+            return True
+        given = given.tolist()
+    if isinstance(given, dict) and isinstance(stored, dict):
+        return all(_is_unchanged(item, stored.get(key)) for key, item in given.items())
+    if isinstance(given, Sequence | set) and isinstance(stored, list | tuple):
+        return all(map(_is_unchanged, given, stored))
+    if isinstance(given, float) and (math.isnan(given) or given == stored == 0):
+        return stored is None or repr(float(stored)) == repr(float(given))
+    return bool(given == stored) and isinstance(given, bool) == isinstance(stored, bool)

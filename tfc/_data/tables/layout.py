@@ -1,0 +1,132 @@
+"""The table of results: the kept columns, and then a column for each output."""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tfc._data import json_results
+from tfc._data.columns import Part
+from tfc._data.tables import arrays, results
+from tfc._data.tables.kept import as_type, from_json
+from tfc._formats.suggest import choices
+from tfc._runtime.signature import Route
+from tfc._runtime.tensor import Tensor
+from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
+
+
+class Layout:
+    """Makes record batches of results. The first settles what the model leaves open."""
+
+    def __init__(
+        self, route: Route, kept: list[pa.Field | str], binary: Collection[str] = ()
+    ) -> None:
+        """A kept column from JSON has only a name, until its values show their type."""
+        for name in binary:
+            if name not in route.outputs:
+                raise ValueError(f"no output {name!r}; {choices(name, route.outputs, 'outputs')}")
+        for name, spec in route.outputs.items():
+            if spec.kind == "composite":
+                raise TypeError(f"the output {name!r} is a composite, which no column can hold")
+        self._binary, self._is_settled = binary, False
+        self._single = {name for name, s in route.outputs.items() if (s.shape or ())[1:] == (1,)}
+        declared = {name: results.declared_type(spec) for name, spec in route.outputs.items()}
+        outputs = [
+            pa.field(name, kind if name in binary else results.as_text(kind))
+            for name, kind in declared.items()
+        ]
+        fields = [pa.field(item, pa.string()) if isinstance(item, str) else item for item in kept]
+        self.schema = pa.schema([*fields, *outputs])
+
+    def tables(self, part: Part) -> Iterator[pa.Table]:
+        """Yield the rows of `part` up to the first that does not fit the columns, and raise."""
+        try:
+            table = self._table(part)
+        except ValueError:
+            if (count := len(part.place.numbers)) == 1:
+                raise
+        else:
+            yield table
+            return
+        for half in (range(count // 2), range(count // 2, count)):
+            yield from self.tables(part.of(half))
+
+    def _table(self, part: Part) -> pa.Table:
+        columns = {name: self._kept(name, part) for name in part.kept}
+        for name, value in part.results.items():
+            columns[name] = self._output(name, _column(value, name in part.whole), part)
+        if not self._is_settled:
+            fields = [field.with_type(columns[field.name].type) for field in self.schema]
+            self.schema, self._is_settled = pa.schema(fields), True
+        if not columns:
+            return pa.table([pa.nulls(len(part.place.numbers))], ["rows"]).select([])
+        return pa.Table.from_arrays(list(columns.values()), schema=self.schema)
+
+    def loose_table(self, part: Part) -> pa.Table:
+        """Return a table for a format with no types, where one part need not be like another."""
+        kept = {
+            name: pa.array(map(_cell, values), pa.string()) if isinstance(values, list) else values
+            for name, values in part.kept.items()
+        }
+        outputs = {name: _column(item, name in part.whole) for name, item in part.results.items()}
+        for name in self._single - part.whole:  # A spreadsheet has no use for a list of one.
+            if isinstance(value := part.results[name], Tensor) and value.shape[1:] == (1,):
+                outputs[name] = outputs[name].flatten()
+        return pa.table(kept | outputs)
+
+    def _kept(self, name: str, part: Part) -> Any:
+        values = part.kept[name]
+        kind = self.schema.field(name).type if self._is_settled else None
+        try:
+            if isinstance(values, list):
+                return from_json(values, kind)
+            return values if kind is None else as_type(values, kind)
+        except ValueError as error:
+            place = part.place.name(f"column {name!r}")
+            raise ValueError(f"{place}: {error}; write JSON Lines, or make them strings") from None
+
+    def _output(self, name: str, array: pa.Array, part: Part) -> pa.Array:
+        kind = self.schema.field(name).type
+        if not self._is_settled:
+            kind = array.type if name in self._binary else results.as_text(array.type)
+        if array.type == kind:
+            return array
+        place = part.place.name(f"output {name!r}")
+        if results.as_text(array.type) != results.as_text(kind):
+            raise ValueError(f"{place}: its type is {array.type}, but earlier rows have {kind}")
+        try:
+            return array.cast(kind)
+        except pa.ArrowInvalid:
+            if not self._is_settled:
+                return array
+            raise ValueError(
+                f"{place}: it is not UTF-8 text, as earlier rows are; name it as binary"
+            ) from None
+
+
+def _cell(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json_results.text_of(value)
+
+
+def _column(value: Tensor | RaggedTensor | SparseTensor, is_whole: bool) -> pa.Array:
+    if is_whole and isinstance(value, Tensor):
+        return results.to_arrow(value.reshape((1, *value.shape)))
+    array = results.to_arrow(value)
+    return arrays.nest(array, [[0, len(array)]]) if is_whole else array
+
+
+def reader_of(parts: Iterable[Part], layout: Layout) -> pa.RecordBatchReader:
+    """Run the first batch, which settles the schema. Any error waits until it is read."""
+    rest = itertools.chain.from_iterable(map(layout.tables, parts))
+    try:
+        first = list(itertools.islice(rest, 1))
+    except Exception as error:
+        return pa.RecordBatchReader.from_batches(layout.schema, _raising(error))
+    batches = (batch for table in itertools.chain(first, rest) for batch in table.to_batches())
+    return pa.RecordBatchReader.from_batches(layout.schema, batches)
+
+
+def _raising(error: Exception) -> Iterator[pa.RecordBatch]:
+    yield from ()
+    raise error

@@ -1,0 +1,1 @@
+"""All that needs no library: protos, descriptions, checkpoint files, dtypes and the cache."""

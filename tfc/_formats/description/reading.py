@@ -1,0 +1,237 @@
+"""Finding the file that holds a model's graph, and reading it once."""
+
+import errno
+import os
+import re
+from collections.abc import Container, Iterable, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple, TypeAlias
+
+from tfc._formats import model_files, protos
+from tfc._formats.checkpoint import paths
+from tfc._formats.description.composite_inputs import find_groups
+from tfc._formats.description.description import CHECKPOINT, DEFAULT_SIGNATURE, Description
+from tfc._formats.description.specs import SignatureSpec, likely_signature
+from tfc._formats.fingerprint import Stamp, stamp_of
+from tfc._formats.graph_walk import node_of
+from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
+from tfc._formats.protos import Message
+from tfc._formats.suggest import quoted
+
+_PARTS = ("variables", "assets", "fingerprint.pb", "keras_metadata.pb")
+"""What a SavedModel holds beside its graph."""
+_UNFINISHED = r"temp-(b')?\d+'?"
+"""Where an Estimator writes an export, until that is whole."""
+
+
+def find_model_file(path: StrPath) -> Path:
+    """Return the ``saved_model.pb`` or the frozen graph that `path` means."""
+    path = Path(path)
+    folder = path.parent if path.name in SAVED_MODEL_FILES else path
+    if file := model_files.saved_model_file(folder):
+        return file
+    if not (folder.is_dir() and (remark := _what_is_there(folder))):
+        model_files.refuse_other_formats(path)
+        if not path.is_dir():
+            return path
+        remark = ""
+    raise FileNotFoundError(errno.ENOENT, f"No saved_model.pb in the folder{remark}", str(folder))
+
+
+def _what_is_there(folder: Path) -> str:
+    """Return a clause about a folder that is not a model, if it is near one or part of one."""
+    if folder.name in _PARTS and model_files.saved_model_file(folder.parent):
+        return f", which is part of a model; load {folder.parent}"
+    # The second is where an Estimator exports, beside its checkpoints.
+    files = [*folder.glob("*/saved_model.pb*"), *folder.glob("export/*/*/saved_model.pb*")]
+    inner = {file.parent for file in files if not re.fullmatch(_UNFINISHED, file.parent.name)}
+    if inner:
+        names = sorted((str(model.relative_to(folder)) for model in inner), key=_numerically)
+        newest = folder / names[-1]
+        return f", but its subfolders {quoted(names)} are models; load one, such as {newest}"
+    drafts = [*folder.glob("temp-*/"), *folder.glob("export/*/temp-*/")]
+    if names := [str(d.relative_to(folder)) for d in drafts if re.fullmatch(_UNFINISHED, d.name)]:
+        return f", only {quoted(sorted(names))}, from an export that failed or has not finished"
+    if graphs := sorted(file.name for file in folder.glob("*.pb") if file.name not in _PARTS):
+        return f"; to load a frozen graph, as {quoted(graphs)} may be, give its own file"
+    if parts := [name for name in _PARTS if (folder / name).exists()]:
+        return f", which has only a model's {quoted(parts)}; its export or copy did not finish"
+    return ""
+
+
+def _numerically(name: str) -> tuple[int, str]:
+    return len(name), name
+
+
+def find_meta_file(path: Path) -> tuple[Path, Path] | None:
+    """Return the prefix and the ``.meta`` file, if `path` means a checkpoint that has a graph."""
+    if model_files.saved_model_file(
+        path.parent if path.name in model_files.SAVED_MODEL_FILES else path
+    ):
+        return None
+    if not any((path if path.is_dir() else path.parent).glob("*.meta")):
+        return None
+    if not (prefix := paths.find_prefix(path)):
+        return None
+    if (own := paths.with_suffix(prefix, ".meta")).is_file():
+        return prefix, own
+    # Training often writes the graph once, and then only the variables.
+    others = [
+        file for file in prefix.parent.glob("*.meta") if _run_of(file.stem) == _run_of(prefix.name)
+    ]
+    return (prefix, others[0]) if len(others) == 1 else None
+
+
+def _run_of(name: str) -> str:
+    """Return the name of a checkpoint less its step, which all those of one run share."""
+    return re.sub(r"-\d+$", "", name)
+
+
+def read_meta_file(file: Path) -> Message:
+    meta_graph = model_files.read_binary_or_text(
+        "MetaGraphDef", file, "a checkpoint's graph", lambda message: message.graph_def.node
+    )
+    _find_moved_assets(meta_graph, file.parent)
+    return meta_graph
+
+
+def _find_moved_assets(meta_graph: Message, folder: Path) -> None:
+    """The graph names a vocabulary by its path in training, which may be another machine's."""
+    if "asset_filepaths" not in meta_graph.collection_def:
+        return
+    assets = set(meta_graph.collection_def["asset_filepaths"].node_list.value)
+    for node in meta_graph.graph_def.node:
+        if node.op == "Const" and f"{node.name}:0" in assets:
+            names = node.attr["value"].tensor.string_val
+            for place, recorded in enumerate(map(os.fsdecode, names)):
+                beside = folder / PureWindowsPath(recorded).name
+                if beside.is_file() and not os.path.exists(recorded):  # noqa: PTH110
+                    names[place] = os.fsencode(beside)
+
+
+Tags: TypeAlias = str | Iterable[str] | None
+
+NOT_SIGNATURES = "__saved_model_"
+
+
+class Stored(NamedTuple):
+    description: Description
+    graph_def: Message
+    """It may hold all the weights, so keep only the description."""
+
+
+def read(path: StrPath, tags: Tags = None) -> Stored:
+    return choose(read_all(path), tags)
+
+
+def read_all(path: StrPath) -> list[Stored]:
+    """Read each graph of a SavedModel, or the one of a frozen graph or a TF1 checkpoint."""
+    if found := find_meta_file(Path(path)):
+        return [_of_checkpoint(*found)]
+    file = find_model_file(path)
+    stamp = stamp_of([file.absolute()])
+    if file.name in model_files.SAVED_MODEL_FILES:
+        graphs = _meta_graphs(file)
+        return [_of_meta_graph(file.absolute(), stamp, each, len(graphs) > 1) for each in graphs]
+    graph_def, file = model_files.read_graph_def(file), file.absolute()
+    empty, signatures = protos.new("MetaGraphDef"), _guessed_signatures(graph_def)
+    named = _named_files(graph_def)
+    description = Description("frozen_graph", file, empty, signatures, None, file, stamp, named)
+    return [Stored(description, graph_def)]
+
+
+def _meta_graphs(file: Path) -> Sequence[Message]:
+    data = model_files.read_proto(file)
+    try:
+        if file.suffix == ".pb":
+            saved = protos.parse("SavedModel", data)
+        else:
+            saved = protos.parse_text("SavedModel", data.decode("utf-8-sig"), skip_unknown=True)
+    except ValueError as error:
+        raise ValueError(f"cannot read {file}: {error}") from None
+    # The empty function library of a frozen graph reads as one empty MetaGraph.
+    if any(message.ListFields() for message in saved.meta_graphs):
+        return list(saved.meta_graphs)
+    raise ValueError(
+        f"{file} holds no MetaGraph. If it is a frozen graph, rename it and load that file."
+    )
+
+
+def _split(message: Message) -> tuple[Message, Message]:
+    """Return a MetaGraphDef less its graph, and the graph."""
+    graph_def = message.graph_def
+    message.ClearField("graph_def")
+    # A part of a message would keep the memory of the whole.
+    meta_graph = protos.parse("MetaGraphDef", protos.serialize(message))
+    model_files.unpin(graph_def)
+    return meta_graph, graph_def
+
+
+def _guessed_signatures(graph_def: Message) -> dict[str, SignatureSpec]:
+    spec = likely_signature(DEFAULT_SIGNATURE, graph_def)
+    return {spec.name: spec} if spec.outputs else {}
+
+
+def _of_checkpoint(prefix: Path, file: Path) -> Stored:
+    stamp = stamp_of([file])
+    meta_graph, graph_def = _split(read_meta_file(file))
+    signatures = _guessed_signatures(graph_def)
+    # The graph of another step would load with that step's variables.
+    path = file if file == Path(f"{prefix}.meta") else prefix
+    files = prefix, file, stamp, _named_files(graph_def)
+    return Stored(Description("checkpoint", path, meta_graph, signatures, *files), graph_def)
+
+
+def _of_meta_graph(file: Path, stamp: Stamp, message: Message, has_others: bool) -> Stored:
+    meta_graph, graph_def = _split(message)
+    specs = [
+        SignatureSpec.of(name, meta_graph.signature_def[name])
+        for name in sorted(meta_graph.signature_def)
+        if not name.startswith(NOT_SIGNATURES)
+    ]
+    grouped = find_groups(specs, meta_graph.object_graph_def, graph_def)
+    signatures = {spec.name: spec for spec in grouped}
+    files = file.parent / CHECKPOINT, file, stamp, (), has_others
+    description = Description("saved_model", file.parent, meta_graph, signatures, *files)
+    return Stored(
+        description._replace(named_files=_named_files(graph_def, description.assets)), graph_def
+    )
+
+
+def _named_files(graph_def: Message, assets: Container[str] = ()) -> list[Path]:
+    nodes = graph_def.node
+    fillers = (node for node in nodes if node.op.startswith("InitializeTableFromTextFile"))
+    if not (sources := {node_of(name) for node in fillers for name in node.input[1:2]}):
+        return []
+    return [
+        Path(os.fsdecode(name)).absolute()
+        for node in nodes
+        if node.name in sources and node.op == "Const" and f"{node.name}:0" not in assets
+        for name in node.attr["value"].tensor.string_val
+        if name and b"\0" not in name
+    ]
+
+
+def as_tags(tags: str | Iterable[str]) -> list[str]:
+    listed = [tags] if isinstance(tags, str) else list(tags)
+    if not all(isinstance(tag, str) for tag in listed):
+        raise TypeError(f"tags are strings, not {listed!r}")
+    return listed
+
+
+def choose(graphs: Sequence[Stored], tags: Tags) -> Stored:
+    """Return the one with exactly `tags`. None means the only one, or else ``serve``."""
+    first = graphs[0].description
+    if tags is None and len(graphs) == 1:
+        return graphs[0]
+    if tags is None:
+        is_hub_module = (first.path / "tfhub_module.pb").exists()
+        tags = [] if is_hub_module else ["serve"]  # Those serve from their graph without tags.
+    wanted = as_tags(tags)
+    for graph in graphs:
+        if set(graph.description.tags) == set(wanted):
+            return graph
+    if first.format != "saved_model":
+        raise ValueError(f"{first.path} is a {first.format.replace('_', ' ')}, which has no tags")
+    known = quoted(list(graph.description.tags) for graph in graphs)
+    raise ValueError(f"the model has no graph with the tags {wanted}; its tag sets are {known}")

@@ -1,0 +1,138 @@
+"""Telling what a path holds, and reading a frozen graph from one. No library is needed."""
+
+import errno
+import os
+import re
+from collections.abc import Callable, Sized
+from pathlib import Path
+from typing import TypeAlias
+
+from tfc._formats import protos
+from tfc._formats.graph_walk import nodes_of
+from tfc._formats.protos import Message
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+
+_LFS_POINTER = b"version https://git-lfs."
+_OTHER_MACHINE = r"/(job:(?!localhost\b)|(replica|task):(?!0\b))[^/]*"
+
+_EXPORT_KERAS = "Export it with keras.models.load_model(path).export(folder), and load the folder"
+_CHECKPOINT = (
+    "a checkpoint, which holds weights but no model. Restore it in the program that made it, "
+    "and write a SavedModel with model.export(folder) or tf.saved_model.save"
+)
+_BARE_CHECKPOINT = f"{_CHECKPOINT}. tfc.Checkpoint reads its tensors"
+_TFLITE = (
+    "a TensorFlow Lite model, which libtensorflow cannot run. Use LiteRT, "
+    "or export the original model as a SavedModel"
+)
+_HDF5 = f"a Keras HDF5 file. {_EXPORT_KERAS}"
+_BY_SUFFIX = {
+    ".keras": f"a Keras archive. {_EXPORT_KERAS}",
+    ".weights.h5": _CHECKPOINT,  # Keras cannot load this as a model.
+    ".h5": _HDF5,
+    ".hdf5": _HDF5,
+    ".tflite": _TFLITE,
+    ".ckpt": _BARE_CHECKPOINT,
+    ".index": _BARE_CHECKPOINT,
+    ".meta": "a checkpoint's graph; open it with tfc.load",
+    ".onnx": "an ONNX model, which libtensorflow cannot run. Export the original as a SavedModel",
+    **dict.fromkeys((".pt", ".pth"), "a PyTorch file, which libtensorflow cannot run"),
+    **dict.fromkeys((".zip", ".gz", ".tgz", ".tar"), "an archive. Unpack it, and load the folder"),
+}
+_BY_CONTENT = {
+    "checkpoint": _BARE_CHECKPOINT,
+    "*.index": _BARE_CHECKPOINT,
+    "model.weights.h5": f"an unpacked Keras archive. {_EXPORT_KERAS}",
+    "group1-shard1of*": "a TensorFlow.js model, which libtensorflow cannot run",
+    "saved_model.cpb": "a chunked SavedModel, which the C API cannot load. Save it unchunked",
+}
+
+
+def saved_model_file(folder: Path) -> Path | None:
+    return next((folder / name for name in SAVED_MODEL_FILES if (folder / name).is_file()), None)
+
+
+def _other_format(path: Path) -> str | None:
+    if path.is_dir():
+        return next((what for glob, what in _BY_CONTENT.items() if any(path.glob(glob))), None)
+    if path.suffix.startswith(".data-") or Path(f"{path}.index").is_file():
+        return _BARE_CHECKPOINT
+    name = path.name.lower()
+    found = (what for suffix, what in _BY_SUFFIX.items() if name.endswith(suffix))
+    return next(found, None) if path.exists() else None
+
+
+def refuse_other_formats(path: Path) -> None:
+    """Raise if `path` does not exist, or is a kind of model that tfc cannot run."""
+    if "\0" in str(path):
+        raise ValueError(f"a path cannot contain NUL: {str(path)!r}")
+    if what := _other_format(path):
+        raise ValueError(f"{path} is {what}.")
+    if not path.exists():
+        is_url = re.match(r"\w{2,}:/", str(path))
+        reason = "Only local models load; download this" if is_url else os.strerror(errno.ENOENT)
+        raise FileNotFoundError(errno.ENOENT, reason, str(path))
+
+
+def flaw_in(file: Path) -> str | None:
+    """Say if `file` is only what a failed copy or a clone leaves of one."""
+    with file.open("rb") as stream:
+        return _flaw_at_start(stream.read(len(_LFS_POINTER)))
+
+
+def _flaw_at_start(data: bytes) -> str | None:
+    if data.startswith(_LFS_POINTER):
+        return "is a Git LFS pointer; `git lfs pull` fetches the real file"
+    return None if data else "is empty; its export or copy did not finish"
+
+
+def read_proto(path: Path) -> bytes:
+    protos.check_size(path.stat().st_size, str(path))
+    if flaw := _flaw_at_start(data := path.read_bytes()):
+        raise ValueError(f"{path} {flaw}")
+    return data
+
+
+def unpin(graph_def: Message) -> None:
+    """Move the nodes that ask for another machine to this one.
+
+    Distributed training leaves such requests behind, and soft placement does not cover them.
+    """
+    for node in nodes_of(graph_def):
+        if node.device:
+            node.device = re.sub(_OTHER_MACHINE, "", node.device)
+
+
+def read_graph_def(path: StrPath) -> Message:
+    """Read a GraphDef, binary or text, whatever the file is called, and `unpin` it."""
+    path = Path(path)
+    if path.name in SAVED_MODEL_FILES or saved_model_file(path):
+        raise ValueError(f"{path} is a SavedModel, not a frozen graph; open it with tfc.load")
+    refuse_other_formats(path)
+    graph_def = read_binary_or_text("GraphDef", path, "a frozen graph", lambda graph: graph.node)
+    unpin(graph_def)
+    return graph_def
+
+
+def read_binary_or_text(
+    name: str, path: Path, what: str, nodes_in: Callable[[Message], Sized]
+) -> Message:
+    """Read a message that holds a graph. Only the right reading gives it any nodes."""
+    data = read_proto(path)
+    readers: list[Callable[[], Message]] = [
+        lambda: protos.parse(name, data),
+        # Only the schema of GraphDef is whole.
+        lambda: protos.parse_text(name, data.decode("utf-8-sig"), skip_unknown=name != "GraphDef"),
+    ]
+    reasons = []
+    for read in reversed(readers) if path.suffix.endswith("txt") else readers:
+        try:
+            if nodes_in(message := read()):
+                return message
+            reasons.append("it has no nodes")
+        except ValueError as error:
+            reasons.append(str(error))
+    raise ValueError(f"{path} is not {what}: {reasons[0]}")

@@ -1,0 +1,151 @@
+"""A route whose calls share runs: which of them may be joined, and how each gets its own rows."""
+
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
+from typing import NamedTuple
+
+from tfc._data.joining import join, row_form, split
+from tfc._data.mixing import Mixing, mixing_of
+from tfc._data.stacking import takes_any_batch
+from tfc._formats.description import TensorSpec
+from tfc._formats.description.specs import summary_of
+from tfc._model.batching.batcher import Batcher, Limits
+from tfc._model.batching.tasks import run_off_loop
+from tfc._model.batching.waiting import Job
+from tfc._runtime.session import Trace
+from tfc._runtime.signature import Results, Route
+from tfc._runtime.signature.inputs import REFUSALS, encode
+from tfc._runtime.tensor import Tensor
+
+
+class Layout(NamedTuple):
+    """How calls that give the same inputs are joined."""
+
+    inputs: list[tuple[str, TensorSpec, bool]]
+    """In a set order, each with its spec and whether it has a batch axis."""
+    mixing: Mixing
+    may_join: bool
+
+
+class BatchedRoute(Route):
+    """Its timeout counts from the call, and so includes the wait for a run."""
+
+    def __init__(self, joiner: "Joiner", timeout: float | None) -> None:
+        super().__init__(joiner.route.core, joiner.route.spec, timeout)
+        self.joiner = joiner
+
+    def run(self, inputs: Mapping[str, object]) -> Results:
+        results: Results = self.joiner.batcher.call(self.joiner.job_of(inputs), self.timeout)
+        return results
+
+    def run_async(self, inputs: Mapping[str, object]) -> Awaitable[Results]:
+        return self.joiner.batcher.call_async(self.joiner.job_of(inputs), self.timeout)
+
+    def trace(self, inputs: Mapping[str, object]) -> Trace:
+        return self.joiner.route.with_timeout(self.timeout).trace(inputs)
+
+    def select(self, outputs: Collection[str]) -> Route:
+        joiner = Joiner(self.joiner.route.select(outputs), self.joiner.limits)
+        return BatchedRoute(joiner, self.timeout)
+
+    def with_timeout(self, timeout: float | None) -> Route:
+        return BatchedRoute(self.joiner, timeout)
+
+
+def async_runner(route: Route) -> Callable[[Mapping[str, object]], Awaitable[Results]]:
+    if isinstance(route, BatchedRoute):
+        return route.run_async
+    return functools.partial(run_off_loop, route)
+
+
+def batched(route: Route, limits: Limits) -> BatchedRoute:
+    """Return `route` with a new queue, or raise ValueError if its calls cannot be joined."""
+    plain = route.joiner.route if isinstance(route, BatchedRoute) else route.with_timeout(None)
+    return BatchedRoute(Joiner(plain, limits), route.timeout)
+
+
+class Joiner:
+    """What a batched route shares with its copies that have other timeouts."""
+
+    def __init__(self, route: Route, limits: Limits) -> None:
+        self.route, self.limits = route, limits
+        self._runs = _Runs(route)
+        self.batcher = Batcher(self._runs, limits)
+        if reason := _why_not(route):
+            raise ValueError(
+                f"calls of the signature {route.spec.name!r} cannot be joined: {reason}"
+            )
+        with contextlib.suppress(*REFUSALS):  # Now, so that no call waits for the proof.
+            self._runs.layout(tuple(route.required(())))
+
+    def job_of(self, inputs: Mapping[str, object]) -> Job:
+        """Encode a call. One that is wrong or unusual runs alone, as it would with no batching."""
+        feeds, counts = {}, set()
+        kind: list[Hashable] = []
+        try:
+            layout = self._runs.layout(tuple(inputs))
+            for name, spec, has_batch_axis in layout.inputs:
+                value = feeds[name] = encode(inputs[name], spec)
+                if has_batch_axis:
+                    counts.add(len(value))
+                kind += name, row_form(value) if has_batch_axis else _contents(value)
+            (rows,) = counts
+        except REFUSALS:
+            return Job(inputs, 1, kind=object())
+        return Job(feeds, rows, tuple(kind) if rows and layout.may_join else object())
+
+
+def _why_not(route: Route) -> str | None:
+    if route.has_effects:
+        return "it may change state, as by writing a variable or drawing random numbers"
+    inputs = {name: item.spec for name, item in route.describe().items()}
+    if not any(map(takes_any_batch, inputs.values())):
+        listed = ", ".join(f"{name!r} is {summary_of(spec)}" for name, spec in inputs.items())
+        return f"no input has a batch axis, a first one of any size; {listed or 'there is none'}"
+    for name, spec in route.outputs.items():
+        if not takes_any_batch(spec):
+            return f"the output {name!r} is {summary_of(spec)}, with no batch axis; select others"
+    return None
+
+
+def _layout(route: Route, names: tuple[str, ...]) -> Layout:
+    inputs = route.describe(names)
+    wholes = {item.members for item in route.describe().values()}
+    if not all(inputs[name].members in wholes for name in names):
+        raise ValueError("the first axis of a part of a sparse or ragged value counts no rows")
+    joined = [name for name in names if takes_any_batch(inputs[name].spec)]
+    mixing = mixing_of(route, names, joined)
+    ordered = [(name, inputs[name].spec, name in joined) for name in sorted(names)]
+    return Layout(ordered, mixing, not mixing.always_mixes())
+
+
+def _contents(value: object) -> Hashable:
+    """An input with no batch axis goes to the run once, so only calls that agree on it join."""
+    return value.to_proto() if isinstance(value, Tensor) else object()
+
+
+class _Runs:
+    """Runs jobs together. It stands apart from `Joiner` so that they form no reference cycle."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self.layout = functools.lru_cache(maxsize=64)(functools.partial(_layout, route))
+
+    def __call__(self, jobs: list[Job], timeout: float | None) -> list[Results]:
+        timed = self._route if timeout is None else self._route.with_timeout(timeout)
+        if len(jobs) == 1:
+            return [timed.run(jobs[0].inputs)]
+        layout = self.layout(tuple(feeds := dict(jobs[0].inputs)))
+        if layout.mixing.mixes(feeds):
+            raise ValueError("calls of these shapes must run apart")
+        for name, spec, has_batch_axis in layout.inputs:
+            if has_batch_axis:
+                feeds[name] = join([job.inputs[name] for job in jobs], spec.dtype)
+        counts = [job.rows for job in jobs]
+        results = timed.run(feeds)
+        answers: list[Results] = [{} for _ in jobs]
+        for name, result in results.items():
+            for answer, rows in zip(answers, split(result, counts), strict=True):
+                answer[name] = rows
+        return answers

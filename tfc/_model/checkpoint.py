@@ -1,0 +1,93 @@
+"""The public Checkpoint."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from tfc import errors
+from tfc._formats import dtypes
+from tfc._formats.checkpoint import index, paths
+from tfc._formats.description import TensorSpec
+from tfc._formats.dtypes import DType, Kind, kind_of
+from tfc._formats.model_files import StrPath
+from tfc._formats.suggest import choices
+from tfc._runtime.graph import Graph
+from tfc._runtime.session import Config, Session, Step
+from tfc._runtime.tensor import Tensor
+
+
+class Checkpoint(Mapping[str, Tensor]):
+    """The tensors of a TF1 or TF2 checkpoint, by name. Each look-up reads one from the disk.
+
+    `path` is its prefix, one of its files, the folder with the ``checkpoint`` file, or a
+    SavedModel. A partitioned variable is read whole. Threads may share one; it pickles as its path.
+
+    Raises:
+        FileNotFoundError: There is no checkpoint at `path`, or one of its files is missing.
+        errors.DataLossError: A file is damaged or cut short. A look-up may raise either as well.
+    """
+
+    __module__ = "tfc"
+    # A mapping's own comparison would read every tensor.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __init__(self, path: StrPath) -> None:
+        self._prefix = paths.require_prefix(path)
+        self._entries = index.read_index(self._prefix)
+        self._specs = {
+            name: TensorSpec(dtypes.BY_CODE.get(entry.dtype_code), entry.shape, "dense", (name,))
+            for name, entry in self._entries.items()
+        }
+        self._readers: dict[DType, Step] = {}
+
+    @property
+    def path(self) -> Path:
+        """The absolute prefix, which the names of its files start with."""
+        return self._prefix
+
+    @property
+    def specs(self) -> Mapping[str, TensorSpec]:
+        """The dtype and shape of each tensor. This reads no tensor, and needs no library."""
+        return MappingProxyType(self._specs)
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self:
+            raise KeyError(f"the checkpoint has no {name!r}; {choices(name, self, 'tensors')}")
+        entry, dtype = self._entries[name], self._specs[name].dtype
+        # TensorFlow trusts the lengths in a variant before it has checked them.
+        if dtype is None or kind_of(dtype) is Kind.OPAQUE:
+            raise TypeError(f"{name!r} is opaque, as an iterator's state is, and cannot be read")
+        index.check_files(entry)
+        read = self._readers.get(dtype) or self._readers.setdefault(dtype, _reader(dtype))
+        try:
+            with paths.readable_prefix(self._prefix) as prefix:
+                return read(prefix, [name.encode(errors="surrogateescape")])[0]
+        except index.FAULTS_OF_THE_FILES as error:
+            files = " or ".join(map(str, entry.files or [self._prefix]))
+            raise errors.DataLossError(
+                f"cannot read {name!r}: {files} is damaged, or another checkpoint's.\n{error}"
+            ) from None
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Checkpoint, (str(self._prefix),)
+
+    def __repr__(self) -> str:
+        return f"<tfc.Checkpoint {str(self._prefix)!r} of {len(self)} tensors>"
+
+
+def _reader(dtype: DType) -> Step:
+    """Unlike an eager op, a session hands its result over with no copy."""
+    graph = Graph()
+    prefix, names = (graph.ops.Placeholder(dtypes.string, shape) for shape in ([], [1]))
+    restored = graph.ops.RestoreV2(prefix, names, [""], [dtype])
+    return Session(graph, Config(visible_devices=[])).bind([prefix, names], restored)

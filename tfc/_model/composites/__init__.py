@@ -1,1 +1,0 @@
-"""Stored pickles of methods name the modules here. The classes are in `tfc._composites`."""

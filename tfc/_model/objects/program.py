@@ -1,0 +1,138 @@
+"""Running a model's objects in its session, by adding nodes to its graph on first use."""
+
+import copy
+import os
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from tfc import errors
+from tfc._formats import dtypes, protos
+from tfc._formats.description import Description
+from tfc._formats.dtypes import DType
+from tfc._formats.protos import Message
+from tfc._model.objects.bank import SCOPE
+from tfc._model.objects.handles import find_handles
+from tfc._model.objects.object_graph import ObjectGraph
+from tfc._model.objects.variable import Variable
+from tfc._model.objects.variables import graph_variables, make_variables, saved_variables
+from tfc._runtime.graph import Operation, Output
+from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.graph.operation import raw_output
+from tfc._runtime.session.core import SessionCore
+from tfc._runtime.tensor import Tensor
+
+Call: TypeAlias = Callable[[tuple[object, ...]], Any]
+"""From a value for each fed tensor of a trace to its results, in their saved structure."""
+
+
+class _Index(NamedTuple):
+    """What is read from the whole graph, once."""
+
+    tensors: dict[int, Output]
+    """By the number of the object that each stands for."""
+    signatures: dict[str, Message]
+    """The OpDef of each function, by name."""
+
+
+class Program:
+    """Nothing here is locked: threads that race add a node twice, and then agree on one."""
+
+    def __init__(self, core: SessionCore, description: Description) -> None:
+        self.core, self.description = core, description
+        self.objects = ObjectGraph(description.meta_graph.object_graph_def)
+        self.calls: dict[object, Call] = {}
+        self.links_ahead = not core.optimizes_whole_graph
+        """Whether calls that are not yet needed may be added. An optimiser would go over them."""
+        self._known: _Index | None = None
+        self._variables: dict[int, Variable] = {}
+
+    def variables(self) -> dict[int, Variable]:
+        """Return all the variables, by their numbers in the object graph if there is one."""
+        if not self._variables:
+            if self.objects.nodes:
+                specs = saved_variables(self.objects)
+                found = {number: (self.tensor(number), spec) for number, spec in specs.items()}
+            else:
+                found = dict(enumerate(graph_variables(self.description, self.core.graph)))
+            made = make_variables(self.core, found)
+            self._variables = self._variables or made
+        return self._variables
+
+    def asset(self, number: int) -> Path:
+        index: int = self.objects.nodes[number].asset.asset_file_def_index
+        return [*self.description.assets.values()][index]
+
+    def constant(self, number: int) -> Tensor:
+        (value,) = self.core.resolve([], [self.tensor(number)], []).run((), None)
+        return value
+
+    def input_dtypes(self, function: str) -> list[DType]:
+        args = self._index().signatures[function].input_arg
+        return [dtypes.dtype_of_code(arg.type) for arg in args]
+
+    def add_call(self, function: str, arguments: Sequence[Output]) -> Operation:
+        """Add a node that calls a concrete function on `arguments`, and on what it captures."""
+        captured = self.objects.concrete_functions[function].bound_inputs
+        inputs = [*arguments, *map(self.tensor, captured)]
+        if [tensor.dtype for tensor in inputs] != self.input_dtypes(function):
+            raise errors.UnimplementedError(
+                f"the object graph gives the function {function!r} the inputs "
+                f"{[tensor.dtype.name for tensor in inputs]}, which it does not take"
+            )
+        signature = self._index().signatures[function]
+        values: dict[str, dict[str, object]] = {
+            "f": {"func": {"name": function}},
+            "Tin": {"list": {"type": [arg.type for arg in signature.input_arg]}},
+            "Tout": {"list": {"type": [arg.type for arg in signature.output_arg]}},
+        }
+        attrs = {key: protos.serialize(protos.new("AttrValue", **values[key])) for key in values}
+        # Not `graph.ops`, which would read all the functions of the graph for each call.
+        graph, name = self.core.graph, f"{SCOPE}/call_{uuid.uuid4().hex}"
+        sources = [*map(raw_output, inputs)]
+        raw_graph(graph).add_operation("StatefulPartitionedCall", name, [sources], attrs, [], "")
+        return graph.operation(name)
+
+    def tensor(self, number: int) -> Output:
+        """Return what a function gets when it captures an object."""
+        if number not in (tensors := self._index().tensors):
+            tensors[number] = self._add_tensor(number)
+        return tensors[number]
+
+    def _index(self) -> _Index:
+        if self._known is None:
+            graph = self.core.graph
+            restore_op = self.description.meta_graph.saver_def.restore_op_name
+            graph_def = protos.parse("GraphDef", graph.to_graph_def())
+            handles = find_handles(self.objects, graph_def, restore_op)
+            signatures = (function.signature for function in graph_def.library.function)
+            self._known = _Index(
+                {number: graph.output(name) for number, name in handles.items()},
+                # Copies, as a part of a message keeps the whole of it in memory.
+                {signature.name: copy.deepcopy(signature) for signature in signatures},
+            )
+        return self._known
+
+    def _add_tensor(self, number: int) -> Output:
+        graph, node = self.core.graph, self.objects.nodes[number]
+        match self.objects.kind(number):
+            case "constant":
+                return graph.output(node.constant.operation)
+            case "asset":
+                path = os.fsencode(self.asset(number))
+                return graph.output(graph.ops.Const(path, dtypes.string, name=f"{SCOPE}/asset"))
+            case "variable":
+                # No node of the export uses it, so any storage will do.
+                saved, name = node.variable, f"{SCOPE}/variable_{number}"
+                dtype, shape = dtypes.dtype_of_code(saved.dtype), protos.shape_of(saved.shape)
+                return graph.output(
+                    graph.ops.VarHandleOp(dtype, shape, shared_name=name, name=name)
+                )
+            case "resource":
+                creator, *_ = self.objects.traces(self.objects.children(number)["_create_resource"])
+                return self.add_call(creator.function, []).outputs[0]
+        raise errors.UnimplementedError(
+            f"a function captures {self.objects.paths.get(number)!r}, "
+            f"which is a {self.objects.kind(number)} and has no tensor"
+        )

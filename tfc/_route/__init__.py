@@ -1,5 +1,0 @@
-"""The way from a call's named values to its named results, under every `Signature`."""
-
-from tfc._route.route import Results, Route
-
-__all__ = ["Results", "Route"]

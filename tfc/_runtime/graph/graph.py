@@ -1,0 +1,162 @@
+"""The public Graph. What adds nodes is imported on first use, since a model needs none of it."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from tfc._capi import graph as capi
+from tfc._capi.onednn import safe_graph_def
+from tfc._formats.model_files import StrPath
+from tfc._formats.suggest import choices, quoted
+from tfc._runtime.graph.base import GraphBase, checked_name
+from tfc._runtime.graph.dependencies import unfed_placeholders, upstream
+from tfc._runtime.graph.importing import (
+    GraphDefLike,
+    binary_graph_def,
+    check_names_free,
+    check_read,
+    split_name,
+)
+from tfc._runtime.graph.operation import Operation, Output, operation_of, raw_ends, raw_output
+from tfc._runtime.ops.function import Function, library_of
+from tfc._runtime.ops.linking import without_clashes
+
+if TYPE_CHECKING:
+    from tfc._runtime.graph.builder import GraphOps
+
+OutputLike: TypeAlias = Output | str
+OutputNames: TypeAlias = OutputLike | Iterable[OutputLike]
+
+
+class Graph(GraphBase):
+    """A TensorFlow graph. It can grow at any time, also from several threads and under sessions."""
+
+    __module__ = "tfc"
+
+    @classmethod
+    def load(cls, path: StrPath, *, prefix: str = "") -> Self:
+        """Read a frozen graph, binary or text. With a `prefix`, names become ``prefix/name``."""
+        return cls.from_graph_def(Path(path), prefix=prefix)
+
+    @classmethod
+    def from_graph_def(cls, data: GraphDefLike, *, prefix: str = "") -> Self:
+        """Return a new graph of `data`; see `import_graph_def`."""
+        graph = cls()
+        graph.import_graph_def(data, prefix=prefix)
+        return graph
+
+    def import_graph_def(
+        self,
+        data: GraphDefLike,
+        *,
+        prefix: str = "",
+        input_map: Mapping[str, OutputLike] | None = None,
+    ) -> None:
+        """Add the nodes of a GraphDef: binary as bytes, text as a str, or a file as a Path.
+
+        `input_map` takes tensor names in the GraphDef to the outputs of this graph that replace
+        them. A failed import adds nothing.
+
+        Raises:
+            errors.InvalidArgumentError: The GraphDef is invalid, or a name is taken.
+            errors.NotFoundError: It uses an op that the library lacks.
+        """
+        if not isinstance(input_map, Mapping | None):
+            raise TypeError(f"input_map is a mapping, not {type(input_map).__name__}")
+        binary = safe_graph_def(binary_graph_def(data))
+        replacements = {
+            split_name(name): raw_output(self.output(to)) for name, to in (input_map or {}).items()
+        }
+        if replacements:
+            check_read(replacements, binary)
+        with self._lock:
+            if prefix:
+                check_names_free(self._raw, checked_name(prefix), binary)
+            binary = without_clashes(binary, self._raw.function_defs())
+            self._raw.import_graph_def(binary, prefix, replacements)
+
+    def to_graph_def(self) -> bytes:
+        """Return the graph as a binary GraphDef."""
+        return self._raw.to_graph_def()
+
+    @property
+    def ops(self) -> "GraphOps":
+        """The ops that add nodes, as in ``graph.ops.MatMul(a, b, name="product")``."""
+        from tfc._runtime.graph.builder import GraphOps
+
+        return GraphOps(self)
+
+    @property
+    def operations(self) -> list[Operation]:
+        """All the nodes, in the order in which they were added."""
+        return [operation_of(self, raw) for raw in self._raw.operations()]
+
+    def operation(self, name: str | Operation | Output) -> Operation:
+        """Return the node called `name`, or the one that gives an output, or raise ValueError."""
+        if isinstance(name, Operation | Output):
+            if name.graph is not self:
+                raise ValueError(f"{name.name!r} belongs to another graph")
+            return name if isinstance(name, Operation) else name.operation
+        if raw := self._raw.find(name):
+            return operation_of(self, raw)
+        if ":" in name:
+            return self.output(name).operation
+        known = choices(name, map(capi.name_of, self._raw.operations()), "operations")
+        raise ValueError(f"the graph has no operation {name!r}; {known}")
+
+    def output(self, name: OutputLike) -> Output:
+        """Return the tensor called ``"node:1"``, or raise ValueError. ``"node"`` is output 0."""
+        if isinstance(name, Output):
+            self.operation(name)
+            return name
+        node, index = split_name(name)
+        return Output(self.operation(node), index)
+
+    def gradients(
+        self,
+        ys: OutputNames,
+        xs: OutputNames,
+        grad_ys: OutputNames | None = None,
+    ) -> list[Output | None]:
+        """Add the derivative of the sum of `ys` by each of `xs`, weighted by any `grad_ys`.
+
+        An entry is None if its x affects no y, or only through ops such as StopGradient.
+
+        Raises:
+            errors.NotFoundError: An op on the way has no gradient in the C API. The nodes added
+                up to there stay in the graph, unused.
+            errors.UnimplementedError: A TF1 loop is on the way.
+        """
+        from tfc._runtime.graph.gradients import add_gradients
+
+        seeds = None if grad_ys is None else outputs_named(self, grad_ys)
+        return add_gradients(self, outputs_named(self, ys), outputs_named(self, xs), seeds)
+
+    @property
+    def functions(self) -> dict[str, Function]:
+        """A copy of the functions that came with imports or that nodes call, by name."""
+        library = library_of(self._raw.function_defs())
+        return {name: Function(name, library) for name in sorted(library)}
+
+    def to_function(self, name: str, inputs: OutputNames, outputs: OutputNames) -> Function:
+        """Copy what computes `outputs` from `inputs` into a function, for ops such as While.
+
+        Its name is `name` and a hash of its contents, so different functions do not clash.
+        """
+        sources, ends = (raw_ends(outputs_named(self, names)) for names in (inputs, outputs))
+        if unbound := unfed_placeholders(ends, sources):
+            raise ValueError(f"the outputs also depend on {quoted(unbound)}; add to the inputs")
+        body = sorted(upstream(ends, sources).operations, key=capi.name_of)
+        own = self._raw.to_function(checked_name(name), body, sources, ends)
+        (full_name,) = library = library_of([own])
+        return Function(full_name, library_of(self._raw.function_defs()) | library)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph.from_graph_def, (self.to_graph_def(),)
+
+    def __repr__(self) -> str:
+        return f"<tfc.Graph of {sum(1 for _ in self._raw.operations())} operations>"
+
+
+def outputs_named(graph: Graph, names: OutputNames) -> list[Output]:
+    return [*map(graph.output, [names] if isinstance(names, Output | str) else names)]

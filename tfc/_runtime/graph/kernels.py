@@ -1,0 +1,114 @@
+"""Which nodes have no kernel here, or none once TensorFlow has fused them."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from tfc._capi import graph as capi
+from tfc._capi import registry
+from tfc._formats import protos
+from tfc._formats.dtypes import DType
+from tfc._formats.graph_walk import node_of, with_bodies
+from tfc._formats.protos import Message, PartialShape
+from tfc.errors import NotFoundError
+
+PYTHON_CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+INLINED_BEFORE_PLACEMENT = frozenset(
+    f"{prefix}{op}" for prefix in ("", "Stateless") for op in ("If", "While", "Case")
+)
+_ALWAYS_PLACED = frozenset(
+    """
+    AccumulateNV2 Const Identity NoOp Placeholder PlaceholderWithDefault PartitionedCall Reshape
+    StatefulPartitionedCall VarHandleOp VarIsInitializedOp ReadVariableOp RestoreV2 SaveV2 Shape
+    AssignVariableOp MergeV2Checkpoints ShardedFilename StaticRegexFullMatch StringJoin
+    """.split()  # noqa: SIM905
+)
+"""The first is rewritten beforehand. The rest take any dtype, and looking would slow each load."""
+_COMPILED_DEVICES = ("XLA_", "TPU")
+
+# Only what was found is kept: an op library may yet add a kernel.
+_placeable: set[tuple[str, frozenset[tuple[str, int]], frozenset[str] | None]] = set()
+
+
+def kernels_of(op: str) -> list[Message]:
+    listed = protos.parse("KernelList", registry.kernel_list(op)).kernel
+    return [kernel for kernel in listed if not kernel.device_type.startswith(_COMPILED_DEVICES)]
+
+
+def check_kernel(op: str, dtypes: Mapping[str, DType]) -> None:
+    """Refuse dtypes that the op's definition allows, but that none of its kernels takes.
+
+    An op with no kernels at all passes: it is rewritten before a run, or is for another runtime.
+    """
+    codes = {name: dtype.as_datatype_enum for name, dtype in dtypes.items()}
+    if not _has_kernel(op, frozenset(codes.items()), None) and kernels_of(op):
+        given = ", ".join(f"{name}={dtype}" for name, dtype in dtypes.items())
+        raise NotFoundError(f"{op} has no kernel for {given} in this libtensorflow; use Cast")
+
+
+def unplaceable_ops(
+    nodes: Collection[Message], functions: Mapping[str, Message], device_types: Iterable[str]
+) -> set[str]:
+    """Return the ops among a graph's `nodes` that have no kernel for any of these devices."""
+    inlined = with_bodies((n for n in nodes if n.op in INLINED_BEFORE_PLACEMENT), functions)
+    uses = {(n.op, _dtype_codes(n)) for n in (*nodes, *inlined) if n.op not in _ALWAYS_PLACED}
+    devices = frozenset(["DEFAULT", *device_types])
+    return {op for op, codes in uses if op not in functions and not _has_kernel(op, codes, devices)}
+
+
+def _dtype_codes(node: Message) -> frozenset[tuple[str, int]]:
+    return frozenset((name, code) for name in node.attr if (code := node.attr[name].type))
+
+
+def _has_kernel(op: str, codes: frozenset[tuple[str, int]], devices: frozenset[str] | None) -> bool:
+    if (key := (op, codes, devices)) not in _placeable:
+        kernels = (k for k in kernels_of(op) if devices is None or k.device_type in devices)
+        if any(_takes(kernel, dict(codes)) for kernel in kernels):
+            _placeable.add(key)
+    return key in _placeable
+
+
+def _takes(kernel: Message, codes: Mapping[str, int]) -> bool:
+    return all(
+        codes[constraint.name] in constraint.allowed_values.list.type
+        for constraint in kernel.constraint
+        if constraint.name in codes
+    )
+
+
+def has_grouped_convolution(
+    graph: capi.RawGraph, nodes: Iterable[Message], functions: Iterable[Message]
+) -> bool:
+    """Tell whether shapes show one, among the `nodes` of `graph` or in its `functions`."""
+    for node in nodes:
+        if node.op == "Conv2D":
+            images, weights = map(graph.shape_of, capi.inputs_of(graph.find(node.name)))
+            if _is_grouped(node, images, weights):
+                return True
+    return any(map(_is_in_function, functions))
+
+
+def _is_in_function(function: Message) -> bool:
+    if not (convolutions := [node for node in function.node_def if node.op == "Conv2D"]):
+        return False
+    holders = {node.name: node for node in function.node_def}
+    for place, argument in enumerate(function.signature.input_arg):
+        holders[argument.name] = function.arg_attr.get(place)
+
+    def recorded_shape(reference: str) -> PartialShape:
+        holder = holders.get(node_of(reference))
+        if holder is None or "_output_shapes" not in holder.attr:
+            return None
+        # An op with several outputs that feed convolutions, such as Split, gives like shapes.
+        return next(map(protos.shape_of, holder.attr["_output_shapes"].list.shape), None)
+
+    return any(
+        _is_grouped(node, recorded_shape(node.input[0]), recorded_shape(node.input[1]))
+        for node in convolutions
+    )
+
+
+def _is_grouped(node: Message, images: PartialShape, weights: PartialShape) -> bool:
+    if not (images and weights and len(images) == len(weights) == 4):
+        return False
+    is_channels_first = "data_format" in node.attr and node.attr["data_format"].s == b"NCHW"
+    given, taken = images[1 if is_channels_first else 3], weights[2]
+    return bool(given and taken and given != taken)

@@ -1,0 +1,171 @@
+"""Checking a call of an op against its definition, and converting its arguments, for both modes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+from tfc._capi import native
+from tfc._formats.dtypes import DType
+from tfc._formats.suggest import choices, quoted
+from tfc._runtime.ops import attributes
+from tfc._runtime.ops.definition import OpDefinition, Port
+from tfc._runtime.ops.function import Function
+from tfc._runtime.ops.inputs import Input, blaming, choose_dtype
+from tfc._runtime.ops.linking import link
+
+# Their functions return `Tout`. If one does not, some of these abort and others invent outputs.
+_CALLERS = {
+    "BatchFunction",
+    "Case",
+    "If",
+    "PartitionedCall",
+    "RemoteCall",
+    "StatefulPartitionedCall",
+    "StatelessCase",
+    "StatelessIf",
+}
+# Their `body` returns `T`. With one that returns nothing, a While never ends.
+_LOOPS = {"For", "StatelessWhile", "While"}
+
+
+class OpCall:
+    """One call, checked and converted. `library` gives the functions that it may take by name.
+
+    Attributes:
+        inputs: For each input of the op, a list of Tensors and of the mode's `operand_class`.
+        attributes: Serialized AttrValues, for all but those left at their defaults.
+        functions: The values of each attribute that takes functions.
+        output_counts: The length of each output that is a list, and None for each other.
+    """
+
+    def __init__(
+        self,
+        op: OpDefinition,
+        operand_class: type,
+        args: tuple[object, ...],
+        keywords: Mapping[str, object],
+        library: Callable[[], Mapping[str, Function]] | None = None,
+    ) -> None:
+        self.op = op
+        self._library = library
+        self.attributes: dict[str, bytes] = {}
+        self.functions: dict[str, list[Function]] = {}
+        self._inferred: dict[str, Any] = {}
+
+        arguments = _bind(op, args, keywords)
+        self.name = arguments.get("name")
+        given = {port: self._split(port, arguments[port.name], operand_class) for port in op.inputs}
+        self.inputs = {port: self._convert(port, given) for port in op.inputs}
+        for parameter, attr in op.attr_parameters.items():
+            value = arguments.get(parameter)
+            if value is not None or attr not in op.defaults:
+                with blaming(f"{op.name}: {parameter}"):
+                    self._set_attribute(attr, value, arguments.get("dtype"))
+        self.output_counts = op.output_counts(self.value_of)
+        if op.name in _CALLERS:
+            self._check_results(chain(*self.functions.values()), "Tout")
+        elif op.name in _LOOPS:
+            self._check_results(self.functions["body"], "T")
+
+    def value_of(self, attr: str) -> Any:
+        """Return what TensorFlow will see, whatever the caller's object does meanwhile."""
+        encoded = self.attributes.get(attr)
+        return attributes.parse(encoded) if encoded else self.op.defaults[attr]
+
+    def name_variable(self, name: str) -> None:
+        """Fill in an empty `shared_name`, with which all variables would be the same one."""
+        if self.op.name == "VarHandleOp" and not self.value_of("shared_name"):
+            self.name_resource(name)
+
+    def name_resource(self, name: str) -> None:
+        self._set_attribute("shared_name", name, None)
+
+    def link(self, known: dict[str, bytes], add: Callable[[bytes], None]) -> dict[str, bytes]:
+        """Add its functions, as `linking.link` does, and return the attributes that call those."""
+        linked = dict(self.attributes)
+        for attr, functions in self.functions.items():
+            names = [link(function, known, add) for function in functions]
+            linked[attr] = attributes.with_function_names(linked[attr], names)
+        return linked
+
+    def _split(self, port: Port, value: object, operand_class: type) -> list[Input]:
+        label = f"{self.op.name}: {port.name}"
+        if not port.is_list:
+            return [Input(value, label, operand_class)]
+        if not isinstance(value, list | tuple):
+            raise TypeError(f"{label} takes a list of tensors, not {type(value).__name__}")
+        return [Input(item, f"{label}[{i}]", operand_class) for i, item in enumerate(tuple(value))]
+
+    def _convert(self, port: Port, given: Mapping[Port, list[Input]]) -> list[Any]:
+        items = given[port]
+        if port.number_attr:
+            self._infer(port, port.number_attr, len(items))
+        if attr := port.type_list_attr:
+            allowed = self.op.allowed_dtypes(attr)
+            dtypes = [choose_dtype([item], None, allowed) for item in items]
+            self._infer(port, attr, dtypes)
+            return list(map(Input.converted, items, dtypes))
+        if (attr := port.type_attr) and attr not in self._inferred:
+            sharing = [item for other in given if other.type_attr == attr for item in given[other]]
+            default, allowed = self.op.defaults.get(attr), self.op.allowed_dtypes(attr)
+            self._infer(port, attr, choose_dtype(sharing, default, allowed))
+        return [item.converted(port.dtype or self._inferred[attr]) for item in items]
+
+    def _infer(self, port: Port, attr: str, value: object) -> None:
+        if (earlier := self._inferred.setdefault(attr, value)) != value:
+            raise ValueError(
+                f"{self.op.name}: {port.name} makes {attr} {value}, "
+                f"but an earlier input made it {earlier}"
+            )
+        with blaming(f"{self.op.name}: {port.name}"):
+            self.attributes[attr] = attributes.encode(self.op.attrs[attr], value)
+
+    def _set_attribute(self, attr: str, value: object, dtype: DType | None) -> None:
+        definition = self.op.attrs[attr]
+        if definition.type == "tensor":  # As in Const, whose value takes the op's `dtype`.
+            value = native.prepare_feed(value, dtype, "value")
+        is_list = definition.type.startswith("list")
+        items: list[Any] = attributes.as_list(value) if is_list else [value]
+        if "func" in definition.type:
+            items = list(map(self._function_named, items))
+        self.attributes[attr] = attributes.encode(definition, items if is_list else items[0])
+        if "func" in definition.type:
+            self.functions[attr] = items
+
+    def _function_named(self, name: object) -> object:
+        if not (self._library and isinstance(name, str)):
+            return name
+        if name not in (known := self._library()):
+            raise ValueError(f"there is no function {name!r}; {choices(name, known, 'functions')}")
+        return known[name]
+
+    def _check_results(self, functions: Iterable[Function], attr: str) -> None:
+        declared = self.value_of(attr)
+        for function in functions:
+            if (returned := function.output_dtypes) != declared:
+                raise TypeError(
+                    f"{self.op.name}: {attr} is {declared}, but {function.name} returns {returned}"
+                )
+
+
+def _bind(
+    op: OpDefinition, args: tuple[object, ...], keywords: Mapping[str, object]
+) -> dict[str, Any]:
+    if len(args) > len(op.parameters):
+        raise TypeError(f"{op.name}{op.signature} got {len(args)} positional arguments")
+    arguments = dict(zip(op.parameters, args, strict=False))
+    for name, value in keywords.items():
+        if name in arguments:
+            raise TypeError(f"{op.name} got two values for {name!r}")
+        if name not in op.parameters:
+            known = choices(name, op.parameters, "arguments")
+            raise TypeError(f"{op.name} has no argument {name!r}; {known}")
+        arguments[name] = value
+    missing = [
+        name
+        for name, parameter in op.signature.parameters.items()
+        if parameter.default is parameter.empty and name not in arguments
+    ]
+    if missing:
+        raise TypeError(f"{op.name} is missing {quoted(missing)}")
+    return arguments

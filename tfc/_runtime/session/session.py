@@ -1,0 +1,169 @@
+"""The public Session."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NoReturn, Self
+
+from tfc._formats.description import Tags
+from tfc._formats.model_files import StrPath
+from tfc._runtime.graph import Graph
+from tfc._runtime.graph.graph import OutputNames, outputs_named
+from tfc._runtime.session.config import Config, as_config
+from tfc._runtime.session.core import SessionCore
+from tfc._runtime.session.fetches import Names, as_tuple
+from tfc._runtime.session.partial import PartialRun
+from tfc._runtime.session.specs import Tensors
+from tfc._runtime.session.step import Feed, Step
+from tfc._runtime.session.trace import Trace
+
+
+class Device(NamedTuple):
+    """A device that a session can use, such as a ``"CPU"`` or a ``"GPU"``."""
+
+    name: str
+    type: str
+    memory_bytes: int
+
+
+Device.__module__ = "tfc"
+
+
+class Session:
+    """Runs a graph, and holds the state of its variables. Threads may share one.
+
+    `config` is a `Config` or a serialized ConfigProto.
+
+    Raises:
+        errors.FailedPreconditionError: The process was forked after TensorFlow's threads started.
+    """
+
+    __module__ = "tfc"
+
+    def __init__(self, graph: Graph, config: Config | bytes | None = None) -> None:
+        if not isinstance(graph, Graph):
+            raise TypeError(f"a session runs a tfc.Graph, not {type(graph).__name__}")
+        self._core = SessionCore(graph, as_config(config))
+
+    @property
+    def graph(self) -> Graph:
+        return self._core.graph
+
+    @property
+    def config(self) -> Config:
+        return self._core.config
+
+    @property
+    def closed(self) -> bool:
+        return self._core.raw.closed
+
+    def run(
+        self,
+        fetches: object,
+        feed_dict: Mapping[Any, object] | None = None,
+        *,
+        targets: Names = (),
+        timeout: float | None = None,
+    ) -> Any:
+        """Compute `fetches`, and return NumPy arrays in the same nesting. This releases the GIL.
+
+        A fetch is a name, an Output or an Operation, or a list, tuple or dict of those. An
+        operation gives None, as `targets` are run only for their effects. A feed is anything that
+        `Tensor` takes, encoded to the dtype that the graph wants. A Tensor is copied only if the
+        run may keep it or write to it.
+
+        Raises:
+            ValueError: A name is unknown, a feed has the wrong shape, or the session is closed.
+            errors.DeadlineExceededError: The run took over `timeout` seconds.
+            errors.CancelledError: The session was closed during the run.
+        """
+        return self._core.run(fetches, feed_dict, targets, self._core.extras(timeout))
+
+    def trace(
+        self,
+        fetches: object,
+        feed_dict: Mapping[Any, object] | None = None,
+        *,
+        targets: Names = (),
+        timeout: float | None = None,
+    ) -> Trace:
+        """Do what `run` does, and time each op."""
+        extras = self._core.tracing(timeout)
+        return Trace(self._core.run(fetches, feed_dict, targets, extras), extras.metadata())
+
+    def bind(
+        self,
+        feeds: OutputNames,
+        fetches: OutputNames,
+        *,
+        targets: Names = (),
+        timeout: float | None = None,
+    ) -> Step:
+        """Resolve names once, for a function from the values of `feeds` to a list of tensors."""
+        self._core.check_open()
+        graph = self.graph
+        resolved = self._core.resolve(
+            [Feed.of(output) for output in outputs_named(graph, feeds)],
+            outputs_named(graph, fetches),
+            [graph.operation(target) for target in as_tuple(targets)],
+        )
+        return Step(resolved, self._core.extras(timeout))
+
+    def partial_run(
+        self, feeds: OutputNames, fetches: OutputNames, *, targets: Names = ()
+    ) -> PartialRun:
+        """Start a run to be fed and fetched in stages, declaring all that the stages will use."""
+        graph = self.graph
+        declared = outputs_named(graph, feeds)
+        extras = self._core.start_partial_run(
+            declared, outputs_named(graph, fetches), [*map(graph.operation, as_tuple(targets))]
+        )
+        return PartialRun(self._core, extras, declared)
+
+    def save(
+        self,
+        folder: StrPath,
+        signatures: Mapping[str, tuple[Tensors, Tensors]],
+        *,
+        tags: Tags = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write the graph, variables and tables as a SavedModel, tagged ``serve`` or `tags`.
+
+        Each signature is a pair of inputs and outputs, as `Model.prune` takes them. The first save
+        adds nodes under ``save/``. A save that fails leaves any earlier model in `folder` whole.
+
+        Raises:
+            FileExistsError: `folder` is not empty, and `overwrite` is not set.
+            errors.FailedPreconditionError: A signature needs a variable that has no value yet.
+        """
+        from tfc._runtime.saving.sessions import save_session
+
+        save_session(self._core, folder, signatures, tags, overwrite)
+
+    def list_devices(self) -> list[Device]:
+        return [Device(*fields) for fields in self._core.raw.devices()]
+
+    def close(self) -> None:
+        """Cancel the runs under way, wait for them, and free the session. It may be repeated."""
+        self._core.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a session cannot be copied or pickled; pickle its graph or its model")
+
+    def __repr__(self) -> str:
+        return f"<tfc.Session{', closed' * self.closed}>"
+
+
+def session_of(core: SessionCore) -> Session:
+    session = Session.__new__(Session)
+    session._core = core
+    return session
+
+
+def core_of(session: Session) -> SessionCore:
+    return session._core

@@ -1,0 +1,229 @@
+"""A signature's spec, joined to the session that runs it."""
+
+import copy
+import functools
+from collections.abc import Callable, Collection, Mapping
+from itertools import chain
+from typing import Any, TypeAlias
+
+from tfc._capi.session import RunExtras
+from tfc._formats import dtypes
+from tfc._formats.description import SignatureSpec, TensorSpec
+from tfc._formats.description.composite_inputs import Input, whole_inputs
+from tfc._formats.suggest import choices, quoted
+from tfc._runtime.graph import Graph, Operation, Output
+from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.graph.dependencies import must_be_fed
+from tfc._runtime.graph.effects import changes_state, ops_run
+from tfc._runtime.graph.graph import outputs_named
+from tfc._runtime.graph.operation import raw_ends
+from tfc._runtime.session import Trace
+from tfc._runtime.session.core import MOST_REMEMBERED
+from tfc._runtime.session.specs import ends_of
+from tfc._runtime.signature.core import Core, Run
+from tfc._runtime.signature.feeds import as_in_graph, assemble, feeds_of
+from tfc._runtime.signature.inputs import add_inputs, check_known, expand, is_by_name, is_direct
+
+Results: TypeAlias = dict[str, Any]
+"""Each value is a Tensor, or a SparseTensor or RaggedTensor where the output's spec says so."""
+Shortcuts: TypeAlias = dict[tuple[str, ...], tuple[Callable[..., list[Any]], tuple[str, ...]]]
+
+_MAKE_EXAMPLES = (
+    "\nThis signature parses tf.Example; give it a list with tfc.example(features) for each row."
+)
+
+
+class Route:
+    """Runs a signature, and answers what it needs. Threads may share one."""
+
+    def __init__(self, core: Core, spec: SignatureSpec, timeout: float | None = None):
+        self.core, self.spec, self.timeout = core, spec, timeout
+        self._extras = core.extras(timeout)
+        self._checks_shapes = True
+        # All four are keyed by the names of the inputs that a call gives, in its order.
+        self._described: dict[tuple[str, ...], Mapping[str, Input]] = {}
+        self._resolved: dict[tuple[str, ...], Run] = {}
+        self._direct: dict[tuple[str, ...], Run] = {}
+        self.shortcuts: Shortcuts = {}
+        """For the calls that need no Python; see `CallableBase`."""
+
+    @property
+    def graph(self) -> Graph:
+        return self.core.graph
+
+    def select(self, outputs: Collection[str]) -> "Route":
+        if not outputs:
+            raise TypeError(f"select takes names; {choices('', self.spec.outputs, 'outputs')}")
+        for name in outputs:
+            if not isinstance(name, str) or name not in self.spec.outputs:
+                known = choices(name, self.spec.outputs, "outputs")
+                raise ValueError(
+                    f"the signature {self.spec.name!r} has no output {name!r}; {known}"
+                )
+        kept = {name: self.spec.outputs[name] for name in outputs}
+        return Route(self.core, self.spec._replace(outputs=kept), self.timeout)
+
+    def with_timeout(self, timeout: float | None) -> "Route":
+        """The copy shares what is resolved, so that one for each call costs little."""
+        route = copy.copy(self)
+        route.timeout, route._extras, route.shortcuts = timeout, self.core.extras(timeout), {}
+        return route
+
+    def without_shape_checks(self) -> "Route":
+        """Return a route that feeds dense values of any shape, as TensorFlow itself allows."""
+        route = Route(self.core, self.spec, self.timeout)
+        route._checks_shapes = False
+        return route
+
+    def run(self, inputs: Mapping[str, object]) -> Results:
+        """Raises a built-in exception if the model has not begun, and else an `errors.Error`."""
+        given = tuple(inputs)
+        if given not in self.shortcuts and (resolved := self._direct.get(given)):
+            self._add_shortcut(given, resolved)
+        if shortcut := self.shortcuts.get(given):
+            run, names = shortcut
+            return dict(zip(names, run(tuple(inputs.values()))))  # noqa: B905 - It is slower.
+        return self._run(inputs, self._extras)
+
+    def trace(self, inputs: Mapping[str, object]) -> Trace:
+        extras = self.core.tracing(self.timeout)
+        return Trace(self._run(inputs, extras), extras.metadata())
+
+    def _run(self, inputs: Mapping[str, object], extras: RunExtras | None) -> Results:
+        try:
+            parts = expand(self.spec, inputs)
+        except TypeError as error:
+            raise TypeError(f"{error}{_MAKE_EXAMPLES * self.parses_examples}") from None
+        resolved = self._resolved.get(names := tuple(parts)) or self._resolve(names)
+        tensors = iter(resolved.run(tuple(chain(*parts.values())), extras))
+        return {
+            name: assemble(item, [next(tensors) for _ in item.tensor_names])
+            for name, item in self.spec.outputs.items()
+            if item.kind != "operation"
+        }
+
+    def _resolve(self, names: tuple[str, ...]) -> Run:
+        spec, ends = self.spec, self._ends
+        feeds = [feed for name in names for feed in feeds_of(self.graph, name, spec.inputs[name])]
+        if not self._checks_shapes:
+            feeds = [feed._replace(shape=None) for feed in feeds]
+        resolved = self.core.resolve(
+            feeds,
+            [end for end in ends if isinstance(end, Output)],
+            [end for end in ends if isinstance(end, Operation)],
+        )
+        if missing := self._needed(spec.inputs, [feed.output for feed in feeds]):
+            noun = "input" if len(missing) == 1 else "inputs"
+            raise TypeError(f"the signature {spec.name!r} is missing the {noun} {quoted(missing)}")
+        if len(self._resolved) >= MOST_REMEMBERED:
+            self._resolved.clear()
+            self._direct.clear()
+            self.shortcuts.clear()
+        self._resolved[names] = resolved
+        is_plain = all(item.kind == "dense" for item in spec.outputs.values())
+        if is_plain and is_direct(spec, names):
+            self._direct[names] = resolved
+            self._add_shortcut(names, resolved)
+        return resolved
+
+    def _add_shortcut(self, names: tuple[str, ...], resolved: Run) -> None:
+        self.shortcuts[names] = resolved.quickest_call(self._extras), tuple(self.spec.outputs)
+
+    @functools.cached_property
+    def _ends(self) -> list[Output | Operation]:
+        return ends_of(self.graph, self.spec.outputs.values())
+
+    def _needed(self, inputs: Mapping[str, TensorSpec], fed: Collection[Output]) -> list[str]:
+        """Return those of `inputs` that the outputs cannot do without."""
+        tensors = {
+            key: raw_ends(outputs_named(self.graph, item.tensor_names))
+            for key, item in inputs.items()
+        }
+        needed = must_be_fed(chain(*tensors.values()), raw_ends(self._ends), raw_ends(fed))
+        return [name for name, outputs in tensors.items() if needed.intersection(outputs)]
+
+    def describe(self, given: Collection[str] = ()) -> Mapping[str, Input]:
+        """Return what each value of a call with the names `given` fills, and what others would."""
+        if (described := self._described.get(names := tuple(given))) is None:
+            if len(self._described) >= MOST_REMEMBERED:
+                self._described.clear()
+            described = self._described[names] = self._describe(names)
+        return described
+
+    def _describe(self, given: Collection[str]) -> dict[str, Input]:
+        check_known(self.spec, given)
+        described: dict[str, Input] = {}
+        for name, item in whole_inputs(self.spec, given).items():
+            members = {key: self.spec.inputs[key] for key in item.members}
+            if item.is_guess and self._needed(members, []) == [item.members[0]]:
+                described |= {key: Input(spec, (key,)) for key, spec in members.items()}
+            else:
+                described[name] = item
+        return {
+            name: item._replace(spec=as_in_graph(self.graph, item.spec))
+            for name, item in described.items()
+        }
+
+    @functools.cached_property
+    def outputs(self) -> dict[str, TensorSpec]:
+        """The outputs that give a result, as the graph describes them."""
+        items = self.spec.outputs.items()
+        return {
+            key: as_in_graph(self.graph, item) for key, item in items if item.kind != "operation"
+        }
+
+    def others(self, given: Collection[str]) -> dict[str, TensorSpec]:
+        """Describe the inputs that `given` leaves open, with one name for each tensor."""
+        described = self.describe(given)
+        by_tensors = {described[name].spec.tensor_names: name for name in given}
+        return {
+            name: item.spec
+            for name, item in described.items()
+            if by_tensors.setdefault(item.spec.tensor_names, name) == name and name not in given
+        }
+
+    def required(self, given: Collection[str]) -> dict[str, TensorSpec]:
+        """Describe those of the `others` that a run needs."""
+        if not (others := self.others(given)):
+            return {}
+        described = self.describe(given)
+        names = (tensor for name in given for tensor in described[name].spec.tensor_names)
+        needed = self._needed(others, outputs_named(self.graph, names))
+        return {name: others[name] for name in needed if name not in self.spec.defaults}
+
+    def only_input(self, given: Collection[str] = ()) -> str:
+        """Return the input that a value with no name is for."""
+        others = self.others(given)
+        first = next(iter(others), None)
+        if first is not None and not self.others([*given, first]):
+            return first
+        if len(required := self.required(given)) == 1:
+            return next(iter(required))
+        known = choices("", others, "inputs left" if given else "inputs")
+        raise TypeError(f"the value needs the name of its input, so pass inputs by name; {known}")
+
+    @functools.cached_property
+    def _sole_input(self) -> str:
+        return self.only_input()
+
+    def name_positional(self, args: tuple[Any, ...], inputs: dict[str, object]) -> None:
+        """Add the positional argument of a call to its keywords."""
+        if len(args) > 1:
+            raise TypeError(f"pass inputs by name; {choices('', self.spec.inputs, 'inputs')}")
+        (value,) = args
+        add_inputs(inputs, value if is_by_name(value) else {self._sole_input: value})
+
+    @functools.cached_property
+    def _ops(self) -> set[str]:
+        """All that a call may run. It need not give every input, so none counts as fed."""
+        return ops_run(raw_graph(self.graph), raw_ends(self._ends))
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether a run may change anything, so that running it again would be wrong."""
+        return any(map(changes_state, self._ops))
+
+    @property
+    def parses_examples(self) -> bool:
+        takes_text = any(item.dtype is dtypes.string for item in self.spec.inputs.values())
+        return takes_text and any("Example" in op and op.startswith("Parse") for op in self._ops)

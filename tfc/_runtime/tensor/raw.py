@@ -1,0 +1,93 @@
+"""The bytes of a numeric tensor, and moving them to and from files with no copy between."""
+
+import errno
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfc._capi import native
+from tfc._capi.native import TensorBase
+from tfc._formats import dtypes
+from tfc._formats.dtypes import DType
+
+
+def flat_view(tensor: TensorBase) -> NDArray[Any]:
+    """Return the elements in one axis, which NumPy can hold whatever the tensor's rank."""
+    return native.view(tensor, tensor.dtype, (tensor.size,), 0).numpy()
+
+
+def refuse_strings(dtype: DType) -> None:
+    if dtype is dtypes.string:
+        raise TypeError("a string tensor has no raw form; use to_proto and from_proto")
+
+
+def bytes_view(tensor: TensorBase) -> memoryview:
+    refuse_strings(tensor.dtype)
+    return flat_view(tensor).view(np.uint8).data
+
+
+def check_bools(tensor: TensorBase) -> None:
+    """Refuse the bytes that TensorFlow's kernels would give wrong results for."""
+    if tensor.dtype is dtypes.bool_ and tensor.size:
+        stored = np.asarray(bytes_view(tensor))
+        if stored.max() > 1:
+            index = stored.argmax()
+            raise ValueError(f"a bool is the byte 0 or 1, but element {index} is {stored[index]}")
+
+
+def fill(tensor: TensorBase, data: Any) -> None:
+    """Copy in the bytes of `data`, which must be as many as the tensor has."""
+    target, source = bytes_view(tensor), np.frombuffer(data, np.uint8).data
+    if len(source) != len(target):
+        raise ValueError(
+            f"{tensor.dtype} of shape {tensor.shape} takes {len(target)} bytes, not {len(source)}"
+        )
+    target[:] = source
+    check_bools(tensor)
+
+
+def _method(file: object, *names: str) -> Any:
+    for name in names:
+        if hasattr(file, name) and not isinstance(file, io.TextIOBase):
+            return getattr(file, name)
+    raise TypeError(
+        f"expected a file opened in binary mode or a socket, with {' or '.join(names)}, "
+        f"not {type(file).__name__}"
+    )
+
+
+def write(tensor: TensorBase, file: object) -> int:
+    data, send = bytes_view(tensor), _method(file, "write", "send")
+    done = 0
+    while done < len(data):
+        count = send(data[done:])
+        if count is None and not isinstance(file, io.RawIOBase):
+            break  # Only a raw file means by None that it took nothing.
+        if not count:
+            raise BlockingIOError(errno.EAGAIN, f"the file took {done} of {len(data)} bytes", done)
+        done += _checked_count(count, len(data) - done)
+    return len(data)
+
+
+def read(tensor: TensorBase, file: object) -> None:
+    data, receive = bytes_view(tensor), _method(file, "readinto", "recv_into")
+    done = 0
+    while done < len(data):
+        count = receive(data[done:])
+        if count is None:
+            raise BlockingIOError(errno.EAGAIN, f"the file had {done} of {len(data)} bytes ready")
+        if count == 0:
+            raise EOFError(
+                f"{tensor.dtype} of shape {tensor.shape} takes {len(data)} bytes, "
+                f"but the file ended after {done}"
+            )
+        done += _checked_count(count, len(data) - done)
+    check_bools(tensor)
+
+
+def _checked_count(count: int, limit: int) -> int:
+    if not 0 < count <= limit:
+        raise OSError(f"the file claims to have moved {count} of {limit} bytes")
+    return count

@@ -1,0 +1,183 @@
+"""The errors that the extension raises. A label starts the name of a value, and may be None."""
+
+import platform
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from tfc._capi.calls import native_hook
+from tfc._capi.library import library_info
+from tfc._formats import dtypes, versions
+from tfc._formats.dtypes import DType, Kind, kind_of
+from tfc._formats.protos import PartialShape
+from tfc._runtime.tensor.elements import limits_of
+from tfc._runtime.tensor.shapes import fits
+from tfc.errors import BugError
+
+Position = tuple[int, ...]
+Leaf = tuple[Any, int, DType]
+"""A scalar or an array, the flat index of the culprit in it, and the dtype that was wanted."""
+
+_KIND_NAMES = {Kind.BOOL: "bools", Kind.STRING: "strings"}
+
+
+def _name(label: str | None, position: Position) -> str:
+    return (label or "value") + "".join(f"[{index}]" for index in position)
+
+
+def _show(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array of {value.dtype}"
+    if isinstance(value, np.generic):
+        return f"{value!s:.40} ({value.dtype})"
+    if isinstance(value, int) and int.bit_length(value) > 128:  # Such a repr is slow, or refused.
+        return f"an integer of {int.bit_length(value)} bits"
+    return reprlib.repr(value)
+
+
+def _position_in(leaf: object, index: int) -> Position:
+    if not isinstance(leaf, np.ndarray):
+        return ()
+    return tuple(map(int, np.unravel_index(index, leaf.shape)))
+
+
+@native_hook
+def located_error(label: str | None, position: Position, refusal: Exception) -> Exception:
+    return type(refusal)(f"{_name(label, position)} {refusal}")
+
+
+@native_hook
+def ragged_error(
+    label: str | None, position: Position, details: tuple[int | Position, Position]
+) -> Exception:
+    found, shape = details
+    has = f"has length {found}" if isinstance(found, int) else f"has shape {found}"
+    wanted = shape[len(position) :]
+    return ValueError(
+        f"{_name(label, position)} {'is a scalar' if found == () else has}, but the elements "
+        f"before it {f'have shape {wanted}' if wanted else 'are scalars'}; "
+        "a tensor cannot be ragged"
+    )
+
+
+@native_hook
+def length_error(label: str | None, position: Position, length: int) -> Exception:
+    return ValueError(
+        f"{_name(label, position)} gave its length as {length}, but has another number of "
+        "items, or changed size while it was being encoded"
+    )
+
+
+@native_hook
+def rank_error(label: str | None, position: Position, limit: int) -> Exception:
+    return ValueError(
+        f"{_name(label, position)} is nested deeper than the largest rank, {limit}, "
+        "or contains itself"
+    )
+
+
+@native_hook
+def mixture_error(label: str | None, position: Position, details: tuple[object, int]) -> Exception:
+    value, first_kind = details
+    return TypeError(
+        f"{_name(label, position)} is {_show(value)}, among "
+        f"{_KIND_NAMES.get(Kind(first_kind), 'numbers')}. Strings, bools and numbers do not mix, "
+        "except that bools are 0 and 1 when a numeric dtype is given"
+    )
+
+
+@native_hook
+def no_dtype_error(label: str | None, position: Position, array: Any) -> Exception:
+    return TypeError(
+        f"{_name(label, position)} has the dtype {array.dtype}, which TensorFlow lacks; "
+        "pass a dtype to round it to"
+    )
+
+
+@native_hook
+def wrong_type_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
+    value, index, dtype = leaf
+    name = _name(label, position)
+    if isinstance(value, np.ndarray) and value.dtype.kind == "T" and dtype is dtypes.string:
+        return ValueError(f"{_name(name, _position_in(value, index))} is a missing string")
+    is_array = isinstance(value, np.ndarray | np.generic)
+    is_float = value.dtype.kind == "f" if is_array else isinstance(value, float)
+    remedy = "; round it to an integer first" * (is_float and kind_of(dtype) is Kind.INTEGER)
+    return TypeError(f"{name} is {_show(value)}, which does not convert to {dtype}{remedy}")
+
+
+@native_hook
+def range_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
+    value, index, dtype = leaf
+    inner = _position_in(value, index)
+    name = _name(label, position + inner)
+    culprit = value[inner] if isinstance(value, np.ndarray) else value
+    limits = limits_of(dtype)
+    low, high = limits.min, limits.max
+    span = f"{low} to {high}" if kind_of(dtype) is Kind.INTEGER else f"±{float(high):.8g}"
+    return OverflowError(f"{name} is {_show(culprit)}, outside the range of {dtype} ({span})")
+
+
+@native_hook
+def text_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
+    value, index, _ = leaf
+    name = _name(label, position + _position_in(value, index))
+    try:
+        if isinstance(value, str):  # An array can hold numbers that no str can.
+            str.encode(value)
+    except UnicodeEncodeError as error:
+        error.reason += f", in {name}"
+        return error
+    return ValueError(f"{name} is not valid Unicode")
+
+
+@native_hook
+def feed_shape_error(label: str, shape: Position, wanted: PartialShape) -> Exception:
+    remedy = ""
+    if fits((1, *shape), wanted):
+        remedy = ". Add a batch axis in front, as with [value] or array[None]"
+    if fits((*shape, 1), wanted):
+        remedy += f"{', or add' if remedy else '. Add'} an axis at the end: array[..., None]"
+    middle = [axis for axis in range(len(shape)) if fits((*shape[:axis], 1, *shape[axis:]), wanted)]
+    if middle and not remedy:
+        remedy = f". Add an axis, as with np.expand_dims(array, {middle[0]})"
+    return ValueError(f"{label} has shape {shape}, but must have shape {wanted}{remedy}")
+
+
+@native_hook
+def shape_error(shape: Position) -> Exception:
+    problem = "has a negative size" if min(shape) < 0 else "is too large for any tensor"
+    return ValueError(f"the shape {reprlib.repr(shape)} {problem}")
+
+
+@native_hook
+def allocation_error(dtype: DType, shape: Position, byte_count: int) -> Exception:
+    return MemoryError(f"cannot allocate {byte_count:,} bytes for {dtype} of shape {shape}")
+
+
+@native_hook
+def opaque_error(dtype: DType) -> Exception:
+    return TypeError(
+        f"a {dtype} tensor is opaque: only ops can make, read, copy or serialize its contents"
+    )
+
+
+@native_hook
+def unavailable_error(dtype: DType) -> Exception:
+    if kind_of(dtype) is Kind.OPAQUE:
+        return opaque_error(dtype)
+    return TypeError(
+        f"libtensorflow {library_info().version} has no {dtype}; `tfc install` fetches a newer one"
+    )
+
+
+@native_hook
+def size_bug(dtype: DType, shape: Position, needed: int, allocated: int) -> Exception:
+    version = library_info().version
+    remark = "" if versions.is_tested(version) else " (outside the range that tfc is tested with)"
+    return BugError(
+        f"BUG: please report that a {dtype} tensor of shape {shape} needed {needed} bytes, but "
+        f"{allocated} were allocated. tfc {versions.__version__}, libtensorflow {version}{remark}"
+        f", Python {platform.python_version()}, {platform.platform()}"
+    )
