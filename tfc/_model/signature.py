@@ -96,7 +96,7 @@ class Signature(CallableBase):
         on to its end, or to the timeout of `with_options`, which here includes the wait for it.
         """
         if (route := self._route) is None:
-            from tfc._model.batching.tasks import off_loop
+            from tfc._model.batching.calls import off_loop
 
             route = await off_loop(lambda: route_of(self), None, self._source)
         if args:
@@ -105,7 +105,7 @@ class Signature(CallableBase):
 
     @functools.cached_property
     def _run_async(self) -> Callable[[Mapping[str, object]], Awaitable[Results]]:
-        from tfc._model.batching.route import async_runner
+        from tfc._model.batching.joiner import async_runner
 
         return async_runner(route_of(self))
 
@@ -266,7 +266,7 @@ def route_of(signature: Signature) -> Route:
 
 
 def _batched(route: Route, limits: "Limits") -> Route:
-    from tfc._model.batching.route import batched
+    from tfc._model.batching.joiner import batched
 
     return batched(route, limits)
 

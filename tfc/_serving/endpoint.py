@@ -8,7 +8,7 @@ from typing import Any
 from tfc import Signature, errors
 from tfc._data.features import features_parsed_from
 from tfc._formats import protos
-from tfc._model.batching.tasks import run_off_loop
+from tfc._model.batching.calls import run_off_loop
 from tfc._model.signature import route_of
 from tfc._runtime.signature import Results
 from tfc._serving.settings import Settings

@@ -10,9 +10,8 @@ from tfc._data.mixing import Mixing, mixing_of
 from tfc._data.stacking import takes_any_batch
 from tfc._formats.description import TensorSpec
 from tfc._formats.description.specs import summary_of
-from tfc._model.batching.batcher import Batcher, Limits
-from tfc._model.batching.tasks import run_off_loop
-from tfc._model.batching.waiting import Job
+from tfc._model.batching.batcher import Batcher, Job, Limits
+from tfc._model.batching.calls import run_off_loop
 from tfc._runtime.session import Trace
 from tfc._runtime.signature import Results, Route
 from tfc._runtime.signature.inputs import REFUSALS, encode
