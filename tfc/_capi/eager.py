@@ -17,7 +17,7 @@ def _add_context(options: Pointer, status: Pointer) -> None:
     native.call_together((api().TFE_NewContext, options, status), (_contexts.append,))
 
 
-def _options() -> Pointer:
+def _context_options() -> Pointer:
     options = create(api().TFE_NewContextOptions, release=api().TFE_DeleteContextOptions)
     # As in sessions, so that a function made for a GPU runs where there is none.
     message = protos.new("ConfigProto", allow_soft_placement=True)
@@ -36,7 +36,7 @@ def context() -> int:
     threads.note_start(0)
     with _lock:
         if not any(_contexts):
-            checked(_add_context, _options())
+            checked(_add_context, _context_options())
         return address_of(_contexts[-1])
 
 
