@@ -11,7 +11,7 @@ from importlib import import_module as _import_module
 from types import FunctionType as _FunctionType
 
 from tfc import errors
-from tfc._formats import pickled_names as _pickled_names
+from tfc._formats import pickles as _pickled_names
 from tfc._formats.versions import __version__
 
 _DTYPES = """
@@ -26,7 +26,7 @@ _NAMES_BY_MODULE = {
     "tfc._runtime.eager": "EagerTensor",
     "tfc._runtime.graph": "Graph Operation Output",
     "tfc._runtime.tensor.composites": "RaggedTensor SparseTensor",
-    "tfc._runtime.tensor.example": "example",
+    "tfc._runtime.tensor.proto": "example",
     "tfc._model.model": "Model load",
     "tfc._model.signature": "Signature",
     "tfc._formats.description.specs": "TensorSpec",

@@ -63,7 +63,7 @@ from tfc._runtime.session import Trace as Trace
 from tfc._runtime.tensor import Tensor as Tensor
 from tfc._runtime.tensor.composites import RaggedTensor as RaggedTensor
 from tfc._runtime.tensor.composites import SparseTensor as SparseTensor
-from tfc._runtime.tensor.example import example as example
+from tfc._runtime.tensor.proto import example as example
 
 bool = _bool
 __version__: str

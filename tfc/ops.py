@@ -34,7 +34,7 @@ class _PlacedOps:
 
 def on(device: str) -> _PlacedOps:
     """Return the same ops, to run on `device` if it can: ``tfc.ops.on("CPU:0").MatMul(a, b)``."""
-    from tfc._runtime.ops.devices import device_name
+    from tfc._runtime.ops.call import device_name
 
     return _PlacedOps(device_name(device))
 

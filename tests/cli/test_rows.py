@@ -7,8 +7,8 @@ import pytest
 
 import tfc
 from tfc._data import lines
-from tfc._model.signature import route_of
-from tfc._runtime.signature.tensors import OpenRoute
+from tfc._model.signature import runner_of
+from tfc._runtime.signature.runner import OpenRunner
 
 
 def column(name, *values):
@@ -35,13 +35,13 @@ def picker(tmp_path):
 @pytest.fixture
 def batch_sizes(monkeypatch):
     """The size of each batch that reaches a graph."""
-    sizes, run = [], OpenRoute.run
+    sizes, run = [], OpenRunner.run
 
     def watched(self, feeds):
         sizes.append(len(next(iter(feeds.values()))))
         return run(self, feeds)
 
-    monkeypatch.setattr(OpenRoute, "run", watched)
+    monkeypatch.setattr(OpenRunner, "run", watched)
     return sizes
 
 
@@ -200,7 +200,7 @@ def test_a_model_with_state_runs_the_rows_before_one_that_does_not_encode(
 )
 def test_changing_state_is_told_from_reading_it(models, model, signature, expected):
     with tfc.load(models(model)) as loaded:
-        assert route_of(loaded.signatures[signature]).has_effects is expected
+        assert runner_of(loaded.signatures[signature]).has_effects is expected
 
 
 @pytest.mark.parametrize("size", ["1", "3", "256"])

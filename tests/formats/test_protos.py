@@ -5,8 +5,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 
 from tests.support import run_python
 from tfc._formats import protos
-from tfc._formats.protos.pool import POOL
-from tfc._formats.protos.schema import MESSAGES
+from tfc._formats.protos.schema import MESSAGES, POOL
 
 # Our name and TensorFlow's, for each message that no other one leads to.
 ROOTS = {

@@ -9,9 +9,8 @@ from pathlib import Path
 import tfc
 from tests.leaks.cases import small_graph
 from tfc import _capi
-from tfc._capi import registry
 from tfc._capi.calls import api
-from tfc._capi.graph import RawGraph
+from tfc._capi.graph import RawGraph, kernel_list
 from tfc._capi.session import RawSession
 
 SEAM = (str(Path(_capi.__file__).parent), __file__)
@@ -90,7 +89,7 @@ def calls_that_return_pointers():
         "cut function": lambda: raw.to_function("f", [y], [(x, 0)], [(y, 0)]),
         "list functions": raw.function_defs,
         "add function": lambda: RawGraph().add_function_def(definition),
-        "kernels": lambda: registry.kernel_list("NoOp"),
+        "kernels": lambda: kernel_list("NoOp"),
         "session": lambda: RawSession.of_graph(raw, b"").close(),
         "devices": session.devices,
         "planted": adopted_too_late,

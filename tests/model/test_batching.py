@@ -15,7 +15,7 @@ import pytest
 import tfc
 from tests.serving.server import PATIENCE, eventually
 from tests.support import np, run_python
-from tfc._model.signature import route_of
+from tfc._model.signature import runner_of
 
 FOREVER = 2**62
 
@@ -36,7 +36,7 @@ def probe(*rows, steps=0):
 
 
 def batcher_of(shared):
-    return route_of(shared).joiner.batcher
+    return runner_of(shared).joiner.batcher
 
 
 def under_way(shared):
@@ -326,7 +326,7 @@ def test_exit_answers_the_threads_that_it_waits_for_and_waits_for_no_other(model
 
         async def abandon():
             asyncio.create_task(stuck.call_async(x=[[1]], steps=[2**62]))
-            while not stuck._route.joiner.batcher._running:
+            while not stuck._runner.joiner.batcher._running:
                 await asyncio.sleep(0.01)
 
         asyncio.run(abandon())
@@ -344,7 +344,7 @@ def test_a_forked_child_is_refused_at_once(models):
         asyncio.run(signature.call_async(inputs))
         for _ in range(2):
             threading.Thread(target=shared, args=[inputs | {"steps": [2**62]}], daemon=True).start()
-        while not shared._route.joiner.batcher._waiting.calls:
+        while not shared._runner.joiner.batcher._waiting.calls:
             time.sleep(0.01)
         if not os.fork():
             signal.alarm(60)

@@ -10,7 +10,7 @@ import pytest
 import tfc
 from tests.serving.server import PATIENCE, eventually
 from tests.support import np, run_python
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 FOREVER = 2**62
 MORE_THAN_THE_THREADS = 33
@@ -112,7 +112,7 @@ def test_a_timeout_ends_the_run_too(slow):
 
 
 def test_a_run_that_waited_for_a_thread_gets_only_the_rest_of_its_timeout(slow, monkeypatch):
-    run, timeouts, has_waited = Route.run, [], threading.Event()
+    run, timeouts, has_waited = Runner.run, [], threading.Event()
 
     def watched(route, inputs):
         timeouts.append(route.timeout)
@@ -126,7 +126,7 @@ def test_a_run_that_waited_for_a_thread_gets_only_the_rest_of_its_timeout(slow, 
         asyncio.get_running_loop().call_later(0.05, has_waited.set)
         await calls
 
-    monkeypatch.setattr(Route, "run", watched)
+    monkeypatch.setattr(Runner, "run", watched)
     asyncio.run(main())
     assert 0 < min(timeouts) <= PATIENCE - 0.04
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import tfc
 from tfc._capi.onednn import onednn_is_on
-from tfc._model.signature import route_of
+from tfc._model.signature import runner_of
 from tfc._optimize.engine import Engine
 from tfc._optimize.snapshot import Interface, snapshot
 from tfc._runtime.session.session import core_of
@@ -29,7 +29,7 @@ def body_of(session, inputs, outputs):
 
 
 def body_of_signature(signature):
-    route = route_of(signature)
+    route = runner_of(signature)
     return snapshot(route.core, Interface.of(route.graph, route.spec))
 
 

@@ -8,7 +8,7 @@ import tfc
 from tests.optimize.bodies import body_of_signature
 from tfc._formats import protos
 from tfc._model.optimized import OptimizedSource
-from tfc._model.signature import Signature, route_of
+from tfc._model.signature import Signature, runner_of
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import Executor
 from tfc._optimize.engines import Engines
@@ -16,7 +16,7 @@ from tfc._optimize.ir import UnsupportedError
 from tfc._optimize.plan import FREEZING, Plan, rewritten
 from tfc._optimize.report import Report
 from tfc._optimize.snapshot import Interface
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 ROUTES = {
     "frozen": Plan(),
@@ -44,7 +44,7 @@ def model_of(folder, graph, inputs, outputs, assignments=(), config=None):
 
 def forced(original, plan, compiled_for=None, *, config=None, may_be_refused=False):
     """Return the signature on `plan`, or None if the plan is not for this graph."""
-    route, config = route_of(original), config or tfc.Config()
+    runner, config = runner_of(original), config or tfc.Config()
     if compiled_for:
         shapes = tuple(enumerate(compiled_for[key].shape for key in sorted(compiled_for)))
         plan = plan._replace(compiled=(shapes,))
@@ -54,9 +54,11 @@ def forced(original, plan, compiled_for=None, *, config=None, may_be_refused=Fal
     except UnsupportedError:
         return None
     assert may_be_refused or len(engines.compiled) == len(plan.compiled), "XLA refused it"
-    core = FastCore(Interface.of(route.graph, route.spec), body, config, plan, engines, Report([]))
-    source = OptimizedSource(lambda: Route(core, route.spec))
-    return Signature(source, original._recipe, original._recipe.route(source))
+    core = FastCore(
+        Interface.of(runner.graph, runner.spec), body, config, plan, engines, Report([])
+    )
+    source = OptimizedSource(lambda: Runner(core, runner.spec))
+    return Signature(source, original._recipe, original._recipe.runner(source))
 
 
 def stored(fast, folder):

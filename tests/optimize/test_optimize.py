@@ -8,7 +8,7 @@ import pytest
 
 import tfc
 from tests.optimize.bodies import EVERY_ROUTE, GENERAL, assert_close, batch_sizes, chosen, random
-from tfc._model.signature import route_of
+from tfc._model.signature import runner_of
 from tfc._optimize import search, timing
 from tfc._optimize.ir import Node
 from tfc._runtime.session.core import SessionCore
@@ -41,7 +41,7 @@ def test_compiled_shapes_and_all_others_give_the_original_results(signature, win
     original = signature("convnet")
     fast = original.optimize([{"x": random(1, 16, 16, 3)}, random(2, 16, 16, 3)])
     assert chosen(fast) == ["single-threaded", "compiled for sample 0", "compiled for sample 1"]
-    assert route_of(fast).core.plan[1:3] == (True, True), "oneDNN, and row by row"
+    assert runner_of(fast).core.plan[1:3] == (True, True), "oneDNN, and row by row"
     batches = [random(size, 16, 16, 3, seed=1) for size in batch_sizes(3, 1, 2, 0)] * 4
     with ThreadPoolExecutor(4) as threads:
         for x, results in zip(batches, threads.map(fast, batches), strict=True):

@@ -9,7 +9,7 @@ import pytest
 import tfc
 from tests.optimize.bodies import GENERAL, assert_close, body_of, chosen, random
 from tests.optimize.test_random_graphs import SEEDS, opened
-from tfc._model.signature import route_of
+from tfc._model.signature import runner_of
 from tfc._optimize.ir import UnsupportedError
 from tfc._optimize.plan import FOLDING, FREEZING, Plan, rewritten
 
@@ -126,6 +126,6 @@ def test_the_route_is_saved_and_pickled(models, winners, tmp_path):
     assert "row by row" not in chosen(original.optimize(x[:1]))
     (fast := original.optimize(x[:2])).save(tmp_path)
     for signature in (fast, tfc.load(tmp_path).default_signature, pickle.loads(pickle.dumps(fast))):
-        assert route_of(signature).core.plan.by_rows
+        assert runner_of(signature).core.plan.by_rows
         assert_close(signature(x), original(x))
         assert_close(signature.with_options(timeout=60)(np.float64(x)), original(x))

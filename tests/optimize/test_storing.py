@@ -11,7 +11,7 @@ import tfc
 from tests.model.official import assert_same, call_signatures
 from tests.optimize.bodies import GENERAL, assert_close, chosen, random
 from tfc._cli import main
-from tfc._model.signature import route_of
+from tfc._model.signature import runner_of
 from tfc._optimize import RECORD_FILE, engines
 
 STORED = Path(__file__).with_name("stored")
@@ -34,7 +34,7 @@ def test_a_saved_route_is_taken_again_and_tensorflow_loads_it(models, winners, o
     with tfc.load(tmp_path) as model:
         loaded = model.default_signature
         assert loaded.report == fast.report
-        assert route_of(loaded).core.plan == route_of(fast).core.plan
+        assert runner_of(loaded).core.plan == runner_of(fast).core.plan
         for x in batches:
             assert_close(model(x), original(x))
     with pytest.raises(ValueError, match="closed"):
@@ -106,8 +106,8 @@ def test_a_pickle_holds_the_weights_the_route_and_the_options(models, winners):
     assert b"tfc._" not in data
     first, second = pickle.loads(data), pickle.loads(data)
     assert_close(first(x), original.select("y")(x))
-    assert (chosen(first), route_of(first).timeout) == (["oneDNN"], 60)
-    assert route_of(first).core is route_of(second).core
+    assert (chosen(first), runner_of(first).timeout) == (["oneDNN"], 60)
+    assert runner_of(first).core is runner_of(second).core
     assert_close(pickle.loads(pickle.dumps(first))(x), first(x))
 
 

@@ -21,7 +21,7 @@ from tfc._formats import protos
 from tfc._optimize.ir import Body, Node
 from tfc._optimize.passes.use_onednn import use_onednn
 from tfc._optimize.plan import FOLDING, FREEZING, rewritten
-from tfc._runtime.graph.residuals import has_fusable_sum
+from tfc._runtime.graph.kernels import has_fusable_sum
 
 
 def layer(ops, x, padding="SAME", window=3):

@@ -1,6 +1,8 @@
-"""The C API's graphs, operations and functions. Callers have checked indices and membership."""
+"""The C API's graphs, operations, functions and op registry. Callers have checked the arguments."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from tfc._capi import native, threads
@@ -8,6 +10,7 @@ from tfc._capi._declarations import ffi
 from tfc._capi.calls import (
     Pointer,
     api,
+    bytes_of,
     c_string,
     check_status,
     checked,
@@ -19,6 +22,8 @@ from tfc._capi.calls import (
     text_of,
 )
 from tfc._capi.onednn import safe_attributes
+from tfc._capi.plugins import stop_validating_kernels
+from tfc.errors import NotFoundError
 
 RawOperation: TypeAlias = Pointer
 """Valid while its RawGraph lives."""
@@ -171,3 +176,37 @@ class RawGraph:
             lib.TF_FunctionImportFunctionDef, definition, size, release=lib.TF_DeleteFunction
         )
         checked(lib.TF_GraphCopyFunction, self.pointer, function, ffi.NULL)
+
+
+def op_def(name: str) -> bytes | None:
+    return _op_def(RawGraph(), name)
+
+
+def unregistered(names: Iterable[str]) -> set[str]:
+    empty = RawGraph()
+    return {name for name in names if _op_def(empty, name) is None}
+
+
+def _op_def(graph: RawGraph, name: str) -> bytes | None:
+    try:
+        return fetch_proto(api().TF_GraphGetOpDef, graph.pointer, c_string(name))
+    except NotFoundError:
+        return None
+
+
+def op_list() -> bytes:
+    return bytes_of(create(api().TF_GetAllOpList, release=api().TF_DeleteBuffer))
+
+
+def kernel_list(name: str) -> bytes:
+    lib = api()
+    buffer = checked(lib.TF_GetRegisteredKernelsForOp, c_string(name), release=lib.TF_DeleteBuffer)
+    return bytes_of(buffer)
+
+
+def load_op_library(path: Path) -> bytes:
+    """Register the ops and kernels in a file for good, and return an OpList of the ops."""
+    lib = api()
+    stop_validating_kernels()
+    handle = checked(lib.TF_LoadLibrary, os.fsencode(path), release=lib.TF_DeleteLibraryHandle)
+    return bytes_of(lib.TF_GetOpList(handle))

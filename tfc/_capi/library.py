@@ -1,19 +1,61 @@
 """Loading the process's one libtensorflow. This imports no NumPy, so that it can come first."""
 
+import contextlib
 import functools
 import os
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfc._capi import defaults, loader, lookup, plugins
+from tfc._capi import lookup, plugins, system
 from tfc._capi._declarations import ffi
 from tfc._formats import cache, versions
 from tfc.errors import LibraryError
+
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+_DEFAULTS = {
+    _LOG_LEVEL: "3",
+    # Some kernels of oneDNN's rewrite give wrong results, and one corrupts memory.
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    # Otherwise the thread that starts a oneDNN kernel sleeps through it, and is slow to wake.
+    "TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "true",
+}
+_USES_CALLER_THREAD = "_ZN10tensorflow25ThreadPoolUseCallerThreadEv"
+
+
+@contextlib.contextmanager
+def in_environment() -> Iterator[None]:
+    """Set each variable that the user has not, for C code alone, and then put it back."""
+    unset = [name for name in _DEFAULTS if not os.environ.get(name)]
+    try:
+        for name in unset:
+            os.putenv(name, _DEFAULTS[name])
+        yield
+    finally:
+        for name in unset:
+            if name in os.environ:
+                os.putenv(name, os.environ[name])
+            else:
+                os.unsetenv(name)
+
+
+def have_read(library: system.Handle, *, is_new: bool) -> None:
+    """Make the library read now what it would read on first use. It reads each variable once."""
+    onednn_is_enabled(library)
+    system.ask(library, _USES_CALLER_THREAD)
+    if is_new and not os.environ.get(_LOG_LEVEL):  # Otherwise the message might be shown.
+        # Some builds have a logger in each file.
+        for file in filter(None, [library, system.loaded(lookup.FRAMEWORK)]):
+            if log := system.function(file, "TF_Log", "void(*)(int, const char *, ...)"):
+                log(0, b"")
+
+
+def onednn_is_enabled(library: system.Handle) -> bool:
+    return system.ask(library, "_ZN10tensorflow12IsMKLEnabledEv")  # The C API does not say.
 
 
 class LibraryInfo(NamedTuple):
@@ -71,9 +113,9 @@ def preload_runtime() -> None:
     if library is None:
         return
     for name in _CONDA_RUNTIME:
-        if not loader.loaded(name):
+        if not system.loaded(name):
             with suppress(OSError):  # If it matters, loading libtensorflow will explain.
-                loader.load(library.resolve().with_name(name))
+                system.load(library.resolve().with_name(name))
 
 
 def _find_and_open() -> Library:
@@ -115,9 +157,9 @@ def _reconcile(named: lookup.Place, in_process: lookup.Place) -> lookup.Place:
 
 def _open(library: Path, source: str) -> Library:
     is_new = not lookup.loaded_folder()
-    with defaults.in_environment():
-        handle = loader.load(library)
-        defaults.have_read(handle, is_new=is_new)
+    with in_environment():
+        handle = system.load(library)
+        have_read(handle, is_new=is_new)
     if not (path := _main_file(library, handle)):
         raise OSError(f"{library} is not libtensorflow's main file: it has no TF_Version")
     functions = ffi.dlopen(handle)
@@ -135,17 +177,17 @@ def _open(library: Path, source: str) -> Library:
     )
 
 
-def _main_file(library: Path, handle: loader.Handle) -> Path | None:
+def _main_file(library: Path, handle: system.Handle) -> Path | None:
     # Asking the loader takes milliseconds, as it goes through every symbol.
     if library.is_absolute() and library.name in cache.LIBRARY_NAMES:
-        return library.resolve() if loader.has(handle, "TF_Version") else None
-    return loader.file_defining(handle, "TF_Version")
+        return library.resolve() if system.has(handle, "TF_Version") else None
+    return system.file_defining(handle, "TF_Version")
 
 
-def _missing_functions(handle: loader.Handle, functions: Any) -> list[str]:
+def _missing_functions(handle: system.Handle, functions: Any) -> list[str]:
     # Capitals alone make the name of a constant.
     declared = (name for name in dir(functions) if name.startswith("TF") and not name.isupper())
-    return [name for name in declared if not loader.has(handle, name)]
+    return [name for name in declared if not system.has(handle, name)]
 
 
 def _explain(reason: str, library: Path | None) -> str:

@@ -7,7 +7,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
-from tfc._capi import loader
+from tfc._capi import system
 from tfc._formats import cache
 
 FRAMEWORK = (
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
 def loaded_folder() -> Path | None:
     """Return the folder of the build that this process has loaded, by whatever means."""
-    framework = loader.file_defining(loader.loaded(FRAMEWORK), "TF_NewStatus")
+    framework = system.file_defining(system.loaded(FRAMEWORK), "TF_NewStatus")
     return framework.parent if framework else None
 
 
@@ -48,7 +48,7 @@ def named_by_user() -> Place | None:
 
 def in_process() -> Place:
     for name in cache.LIBRARY_NAMES:
-        if library := loader.file_defining(loader.loaded(name), "TF_Version"):
+        if library := system.file_defining(system.loaded(name), "TF_Version"):
             return Place(PROCESS, library)
     folder = loaded_folder()
     return _in_folder(PROCESS, folder) if folder else Place(PROCESS, None, "none in this process")

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from tfc._capi import defaults, loader
+from tfc._capi import library, system
 from tfc._capi.library import library_info
 from tfc._formats import protos
 from tfc._formats.protos import Message
@@ -20,7 +20,7 @@ _CALLS = (_CALL, f"Stateful{_CALL}")
 
 @functools.cache
 def onednn_is_on() -> bool:
-    return defaults.onednn_is_enabled(loader.load(Path(library_info().path)))
+    return library.onednn_is_enabled(system.load(Path(library_info().path)))
 
 
 def turn_fusion_off(settings: Message) -> None:

@@ -1,17 +1,61 @@
-"""TensorFlow's threads, which no fork inherits. The first session or eager op starts its pools."""
+"""TensorFlow's threads, which no fork inherits. The first session or eager op starts its pools.
+
+It has no public way to tell that it has run something. If a later release drops what is read here,
+a child that is forked after its runs hangs as its own children do.
+"""
 
 import functools
 import os
 import re
+import sys
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tfc._capi import native, official
+from tfc._capi import native
 from tfc._capi.calls import api, create, native_hook
 from tfc._capi.library import library_info
 from tfc._formats.versions import release_of
 from tfc.errors import FailedPreconditionError
+
+_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC.
+_NAMES_THREADS_FROM = (2, 22)
+
+
+def has_started_pools() -> bool:
+    """Tell whether it has made its eager context or a session, here or before a fork."""
+    with suppress(KeyError, AttributeError):
+        context = sys.modules["tensorflow.python.eager.context"].context_safe()
+        if getattr(context, "_initialized", False):
+            return True
+    with suppress(KeyError, AttributeError):
+        sessions = vars(sys.modules["tensorflow.python.client.session"])
+        return bool(sessions["_python_session_create_counter"].get_cell().value())
+    return False
+
+
+def left_pools_in_parent() -> bool:
+    """Tell whether that was before a fork which tfc, not yet imported, did not see. Linux only."""
+    if not has_started_pools():
+        return False
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    except OSError:
+        return False
+    return bool(flags & _FORKED_WITHOUT_EXEC) and not _may_have_pools()
+
+
+def _may_have_pools() -> bool:
+    names = []
+    for file in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # The thread has ended.
+            names.append(file.read_bytes())
+    if release_of(sys.modules["tensorflow"].__version__) >= _NAMES_THREADS_FROM:
+        return b"tf_Compute\n" in names
+    return len(names) > threading.active_count()
+
 
 MAX_THREADS = 1024
 """TensorFlow aborts the process if it cannot start a thread."""
@@ -97,10 +141,10 @@ def _is_busy(task: Path) -> bool:
 
 
 def _after_fork() -> None:
-    if _started or official.has_started_pools():
+    if _started or has_started_pools():
         native.mark_forked()
 
 
 os.register_at_fork(after_in_child=_after_fork)
-if official.left_pools_in_parent():
+if left_pools_in_parent():
     native.mark_forked()

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tfc._cli.opening import open_route
+from tfc._cli.opening import open_runner
 from tfc._cli.sample import optimize_for, sample_call
 from tfc._cli.tables import table
 from tfc._optimize import DEFAULT_SECONDS
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 _WARM_UP_RUNS, _WARM_UP_SECONDS = 10, 0.5
 _TRACED_RUNS, _TRACED_SECONDS = 20, 1.0
@@ -24,11 +24,11 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 def main(args: argparse.Namespace) -> None:
-    with open_route(args) as route, sample_call(args, route) as feeds:
-        report = _measure(route, feeds, args)
+    with open_runner(args) as runner, sample_call(args, runner) as feeds:
+        report = _measure(runner, feeds, args)
         text = _text(report)
         if args.optimize:
-            fast, trials = optimize_for(route, feeds, DEFAULT_SECONDS)
+            fast, trials = optimize_for(runner, feeds, DEFAULT_SECONDS)
             optimized = report["optimized"] = _measure(fast, feeds, args)
             speedup = report["latency_ms"]["p50"] / optimized["latency_ms"]["p50"]
             heading = f"Optimised, {speedup:,.2f} times as fast"
@@ -37,13 +37,13 @@ def main(args: argparse.Namespace) -> None:
     print(json.dumps(report, indent=2) if args.json else text)
 
 
-def _measure(route: Route, feeds: Mapping[str, Any], args: argparse.Namespace) -> dict[str, Any]:
-    (first,) = _time_runs(route, feeds, runs=1)
-    _time_runs(route, feeds, _WARM_UP_RUNS, _WARM_UP_SECONDS)
+def _measure(runner: Runner, feeds: Mapping[str, Any], args: argparse.Namespace) -> dict[str, Any]:
+    (first,) = _time_runs(runner, feeds, runs=1)
+    _time_runs(runner, feeds, _WARM_UP_RUNS, _WARM_UP_SECONDS)
     limit = {"runs": args.runs} if args.runs else {"seconds": args.seconds}
-    report = _summarize(first, _time_runs(route, feeds, **limit), _row_count(feeds))
+    report = _summarize(first, _time_runs(runner, feeds, **limit), _row_count(feeds))
     if args.profile:
-        report["slowest_ops"] = _profile(route, feeds)
+        report["slowest_ops"] = _profile(runner, feeds)
     return report
 
 
@@ -54,14 +54,14 @@ def _row_count(feeds: Mapping[str, Any]) -> int | None:
 
 
 def _time_runs(
-    route: Route, feeds: Mapping[str, Any], runs: int = sys.maxsize, seconds: float = np.inf
+    runner: Runner, feeds: Mapping[str, Any], runs: int = sys.maxsize, seconds: float = np.inf
 ) -> "array[float]":
     """Return the time of each run, until either limit is reached."""
     times, clock = array("d"), time.perf_counter
     deadline = clock() + seconds
     for _ in range(runs):
         start = clock()
-        route.run(feeds)
+        runner.run(feeds)
         times.append((end := clock()) - start)
         if end >= deadline:
             break
@@ -81,13 +81,13 @@ def _summarize(first: float, times: "array[float]", row_count: int | None) -> di
     }
 
 
-def _profile(route: Route, feeds: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _profile(runner: Runner, feeds: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return the nodes that take longest in an average run. Tracing is slow, so it runs apart."""
     totals: dict[tuple[str, str], float] = defaultdict(float)
     runs, deadline = 0, time.perf_counter() + _TRACED_SECONDS
     while runs < _TRACED_RUNS and time.perf_counter() < deadline:
         runs += 1
-        for op in route.trace(feeds).ops:
+        for op in runner.trace(feeds).ops:
             totals[op.name, op.type] += op.seconds
     slowest = sorted(totals.items(), key=lambda item: item[1], reverse=True)[:_OPS_LISTED]
     overall = sum(totals.values()) or 1

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import tfc
-from tfc._capi import loader, lookup, plugins
+from tfc._capi import lookup, plugins, system
 from tfc._capi.library import LibraryInfo
 from tfc._cli.arguments import USES_OF_EXTRAS
 from tfc._cli.tables import table
@@ -55,7 +55,7 @@ def _library(info: LibraryInfo) -> Iterator[tuple[str, object]]:
     yield "chosen from", f"{info.source}, the first place with a library that loads"
     yield "text ops", cache.text_ops_folder(Path(info.path)) or "none from `tfc install --text`"
     for file, _ in plugins.plugin_files():
-        yield "plugin", f"{file} ({'loaded' if loader.loaded(file) else 'does not load'})"
+        yield "plugin", f"{file} ({'loaded' if system.loaded(file) else 'does not load'})"
 
 
 def _places(places: list[lookup.Place], info: LibraryInfo | None) -> Iterator[tuple[str, object]]:

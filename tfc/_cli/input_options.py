@@ -11,26 +11,26 @@ from tfc._cli import array_files
 from tfc._cli.row_formats import is_table
 from tfc._data import json_text, json_values
 from tfc._formats.dtypes import string
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import remark_on
 
 _JSON_STARTS = ("[", "{", '"')
 _ARCHIVE = re.compile(r"(?P<path>.+?\.npz)(\[(?P<key>.+)\])?", re.IGNORECASE | re.DOTALL)
 
 
-def read_inputs(options: Sequence[str], route: Route) -> dict[str, Any]:
+def read_inputs(options: Sequence[str], runner: Runner) -> dict[str, Any]:
     """Return a tensor for each input that the options give."""
     given: dict[str, Any] = {}
-    pairs = [split(option, route.spec.inputs) for option in options]
+    pairs = [split(option, runner.spec.inputs) for option in options]
     # A value with no name goes to the input that the others leave.
     for name, text in sorted(pairs, key=lambda pair: pair[0] is None):
-        found = _read_unnamed(text, route, given) if name is None else _read(name, text, route)
+        found = _read_unnamed(text, runner, given) if name is None else _read(name, text, runner)
         for key, value in found:
             if key in given:
                 raise ValueError(f"the input {key!r} is given twice")
             given[key] = value
 
-    inputs = route.describe(given)
+    inputs = runner.describe(given)
     for name, value in given.items():
         spec = inputs[name].spec
         with json_values.naming_input(name, remark_on(inputs[name])):
@@ -49,24 +49,24 @@ def split(option: str, names: Collection[str]) -> tuple[str | None, str]:
     return (name, text) if equals and not is_all_value else (None, option)
 
 
-def _read(name: str, text: str, route: Route) -> Iterator[tuple[str, Any]]:
-    route.describe([name])
+def _read(name: str, text: str, runner: Runner) -> Iterator[tuple[str, Any]]:
+    runner.describe([name])
     with json_values.naming_input(name):
         value = read_value(text, name)
     yield name, value
 
 
-def _read_unnamed(text: str, route: Route, given: Collection[str]) -> Iterator[tuple[str, Any]]:
+def _read_unnamed(text: str, runner: Runner, given: Collection[str]) -> Iterator[tuple[str, Any]]:
     if (archive := _archive_in(text)) and not archive["key"]:
         names = array_files.names_in_npz(path := _file(text))
-        if len(names) != 1 or names[0] in route.spec.inputs:
+        if len(names) != 1 or names[0] in runner.spec.inputs:
             yield from ((name, array_files.read_npz(path, name)) for name in names)
             return
     value = read_value(text, "")
-    if json_values.holds_inputs(value, route):
+    if json_values.holds_inputs(value, runner):
         yield from value.items()
     else:
-        yield route.only_input(given), value
+        yield runner.only_input(given), value
 
 
 def _archive_in(text: str) -> re.Match[str] | None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import tfc
-from tfc._model.choosing import choose_route
+from tfc._model.choosing import choose_runner
 from tfc._model.model import loaded_of
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 
 def open_model(args: argparse.Namespace) -> tfc.Model:
@@ -18,6 +18,6 @@ def open_model(args: argparse.Namespace) -> tfc.Model:
 
 
 @contextmanager
-def open_route(args: argparse.Namespace) -> Iterator[Route]:
+def open_runner(args: argparse.Namespace) -> Iterator[Runner]:
     with open_model(args) as model:
-        yield choose_route(loaded_of(model), args.signature, args.fetch)
+        yield choose_runner(loaded_of(model), args.signature, args.fetch)

@@ -85,7 +85,7 @@ def _finishing(writer: Writer) -> Iterator[Writer]:
 def _layout(args: argparse.Namespace, selection: Selection, kept: list[Any] | None) -> "Layout":
     from tfc._data.tables.layout import Layout
 
-    return Layout(selection.route, list(selection.keep) if kept is None else kept, args.binary)
+    return Layout(selection.runner, list(selection.keep) if kept is None else kept, args.binary)
 
 
 class _JsonLines(Writer):

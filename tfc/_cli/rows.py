@@ -24,19 +24,19 @@ from tfc._cli.row_readers import Reader, open_reader
 from tfc._cli.row_writers import Writer, open_writer
 from tfc._data.columns import Part
 from tfc._data.sources import Chosen, Selection
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import REFUSALS
 
 _READ_AHEAD = 2
 _HAND_OVER_SECONDS = 0.02
 
 
-def run_rows(route: Route, shared: Mapping[str, Any], args: argparse.Namespace) -> None:
+def run_rows(runner: Runner, shared: Mapping[str, Any], args: argparse.Namespace) -> None:
     output = path_of(args.output)
     for rows in args.rows:
         _check_rows(rows, output)
     keep = [name for names in args.keep for name in _names(names)]
-    selection = Selection(route, keep, _chosen(args.column, route), _as_options)
+    selection = Selection(runner, keep, _chosen(args.column, runner), _as_options)
     partial = None
     with ExitStack() as stack:
         reader = open_reader(args, selection, shared, stack)
@@ -73,12 +73,12 @@ def _names(text: str) -> list[str]:
         raise ValueError(f"{text!r} is not a list of columns: {error}") from None
 
 
-def _chosen(options: list[str], route: Route) -> dict[str, list[str]]:
+def _chosen(options: list[str], runner: Runner) -> dict[str, list[str]]:
     chosen = {}
     for option in options:
         name, equals, columns = option.partition("=")
         if not equals:
-            name, columns = route.only_input(), option
+            name, columns = runner.only_input(), option
         if name in chosen:
             raise ValueError(f"--column names {name!r} twice; put commas between its columns")
         chosen[name] = _names(columns)

@@ -8,11 +8,11 @@ from typing import Any
 from tfc._cli import array_files
 from tfc._cli.destination import open_destination, path_of
 from tfc._cli.input_options import read_inputs
-from tfc._cli.opening import open_model, open_route
+from tfc._cli.opening import open_model, open_runner
 from tfc._cli.rows import run_rows
 from tfc._data import json_results
 from tfc._formats.dtypes import Kind, kind_of
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 
 def main(args: argparse.Namespace) -> None:
@@ -24,17 +24,17 @@ def main(args: argparse.Namespace) -> None:
                 lambda: functions.call(model, args.function, args.input), path_of(args.output)
             )
         return
-    with open_route(args) as route:
-        _require_readable_outputs(route)
-        inputs = read_inputs(args.input, route)
+    with open_runner(args) as runner:
+        _require_readable_outputs(runner)
+        inputs = read_inputs(args.input, runner)
         if args.rows is None:
-            _run_once(lambda: route.run(inputs), path_of(args.output))
+            _run_once(lambda: runner.run(inputs), path_of(args.output))
         else:
-            run_rows(route, inputs, args)
+            run_rows(runner, inputs, args)
 
 
-def _require_readable_outputs(route: Route) -> None:
-    for name, spec in route.outputs.items():
+def _require_readable_outputs(runner: Runner) -> None:
+    for name, spec in runner.outputs.items():
         if spec.dtype and kind_of(spec.dtype) is Kind.OPAQUE:
             raise ValueError(
                 f"the output {name!r} is a {spec.dtype}, which has no value outside TensorFlow; "

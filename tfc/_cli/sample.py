@@ -11,19 +11,19 @@ from tfc._cli import interrupts
 from tfc._cli.input_options import read_inputs
 from tfc._cli.tables import printable
 from tfc._data.json_values import naming_input
-from tfc._runtime.signature import Route
-from tfc._runtime.signature.generated import generate
-from tfc._runtime.signature.tensors import OpenRoute
+from tfc._runtime.signature import Runner
+from tfc._runtime.signature.inputs import generate
+from tfc._runtime.signature.runner import OpenRunner
 
 if TYPE_CHECKING:
     from tfc._optimize.optimizing import Optimized
 
 
 @contextmanager
-def sample_call(args: argparse.Namespace, route: Route) -> Iterator[dict[str, Any]]:
+def sample_call(args: argparse.Namespace, runner: Runner) -> Iterator[dict[str, Any]]:
     """Yield the inputs that were given, and generate the others."""
-    feeds = read_inputs(args.input, route)
-    missing = route.required(feeds)
+    feeds = read_inputs(args.input, runner)
+    missing = runner.required(feeds)
     for name, spec in missing.items():
         with naming_input(name, "; give one with --input"):
             value = feeds[name] = generate(spec, args.batch_size)
@@ -35,8 +35,10 @@ def sample_call(args: argparse.Namespace, route: Route) -> Iterator[dict[str, An
         raise type(error)(f"{error}{hint}") from None
 
 
-def optimize_for(route: Route, feeds: Mapping[str, Any], seconds: float) -> "Optimized":
+def optimize_for(runner: Runner, feeds: Mapping[str, Any], seconds: float) -> "Optimized":
     from tfc._optimize.optimizing import optimize  # A plain bench should not wait for this.
 
     interrupts.prepare_progress_bars()
-    return optimize(route.taking(feeds) if isinstance(route, OpenRoute) else route, feeds, seconds)
+    return optimize(
+        runner.taking(feeds) if isinstance(runner, OpenRunner) else runner, feeds, seconds
+    )

@@ -14,7 +14,7 @@ from tfc._formats.description import SignatureSpec, Stored, TensorSpec, choose, 
 from tfc._formats.description.composite_inputs import whole_inputs
 from tfc._formats.description.description import ADD_SIGNATURES
 from tfc._formats.description.specs import likely_signature
-from tfc._formats.graph_ends import WITH_DEFAULT, find_ends
+from tfc._formats.graphs import WITH_DEFAULT, find_ends
 from tfc._formats.suggest import choices
 
 Report: TypeAlias = dict[str, Any]

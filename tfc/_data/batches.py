@@ -29,7 +29,7 @@ def run_batches(
             is_plain = False
             for batch in list(batcher.batches(cut, running)):
                 running = batch.rows
-                yield batcher.route.run(batch.feeds)
+                yield batcher.runner.run(batch.feeds)
     except RowError as error:
         raise columns.located(error, sources) from None
     except errors.Error as error:
@@ -42,6 +42,6 @@ def _run_unstacked(batcher: Batcher, cut: Cut, rows: range) -> Results | None:
         feeds = cut(rows)
         if any(map(may_be_oversized, feeds.values())):
             return None
-        return batcher.route.run({**feeds, **batcher.shared})
+        return batcher.runner.run({**feeds, **batcher.shared})
     except (RowError, *REFUSALS):
         return None

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tfc._data.mixing import Mixing, mixing_of
 from tfc._data.stacking import common_value, fixed_batch_size, for_each_row, is_stacked, stack
 from tfc._formats.description.composite_inputs import Input
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import REFUSALS, remark_on
 
 Cut: TypeAlias = Callable[[range], Mapping[str, Any]]
@@ -38,22 +38,22 @@ class Batch(NamedTuple):
 
 
 class Batcher:
-    """Encodes rows for `route`, and runs nothing. The `shared` inputs go with every row."""
+    """Encodes rows for `runner`, and runs nothing. The `shared` inputs go with every row."""
 
-    def __init__(self, route: Route, shared: Mapping[str, Any]) -> None:
-        self.route, self.shared = route, shared
+    def __init__(self, runner: Runner, shared: Mapping[str, Any]) -> None:
+        self.runner, self.shared = runner, shared
         self._mixings: dict[tuple[tuple[str, ...], ...], Mixing] = {}
 
     def mixing(self, names: Collection[str], joined: Collection[str]) -> Mixing:
         """Return whether rows may share a run, if they give `names` and stack those in `joined`."""
         if (key := (tuple(names), tuple(joined))) not in self._mixings:
-            self._mixings[key] = mixing_of(self.route, [*names, *self.shared], joined)
+            self._mixings[key] = mixing_of(self.runner, [*names, *self.shared], joined)
         return self._mixings[key]
 
     def describe(self, names: Collection[str]) -> Mapping[str, Input]:
         if repeated := [name for name in names if name in self.shared]:
             raise ValueError(f"the input {repeated[0]!r} is given both here and for all rows")
-        return self.route.describe([*names, *self.shared])
+        return self.runner.describe([*names, *self.shared])
 
     def batches(self, cut: Cut, rows: range, most: int | None = None) -> Iterator[Batch]:
         """Yield `rows` in order, up to `most` at a time. A bad row raises RowError."""

@@ -23,8 +23,8 @@ from tfc._runtime.eager import eager_op
 from tfc._runtime.signature import Results
 from tfc._runtime.signature.inputs import REFUSALS, relabelled
 from tfc._runtime.tensor import Tensor
-from tfc._runtime.tensor.composite_values import encode_part, items_of
-from tfc._runtime.tensor.example import example
+from tfc._runtime.tensor.composites import encode_part, items_of
+from tfc._runtime.tensor.proto import example
 
 
 class Place(NamedTuple):

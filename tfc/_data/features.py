@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tfc._formats import dtypes, protos
 from tfc._formats.dtypes import DType
-from tfc._formats.graph_walk import callees, downstream, functions_of, node_of
+from tfc._formats.graphs import callees, downstream, functions_of, node_of
 from tfc._formats.protos import Message
 from tfc._runtime.tensor import Tensor
 

@@ -8,10 +8,15 @@ import numpy as np
 
 from tfc._formats.dtypes import DType
 from tfc._runtime.tensor import Tensor
-from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
-from tfc._runtime.tensor.cutting import row_views
-from tfc._runtime.tensor.ragged import nest, ragged_parts
-from tfc._runtime.tensor.sparse import sparse_cutter, sparse_parts
+from tfc._runtime.tensor.composites import (
+    RaggedTensor,
+    SparseTensor,
+    nest,
+    ragged_parts,
+    sparse_cutter,
+    sparse_parts,
+)
+from tfc._runtime.tensor.tensor import row_views
 
 Value = Tensor | SparseTensor | RaggedTensor
 

@@ -61,8 +61,8 @@ class LineScorer:
     """Runs the lines of `file`. The `shared` inputs go with every row."""
 
     def __init__(self, selection: Selection, shared: Mapping[str, Any], file: str | None) -> None:
-        self._selection, self._route, self._shared = selection, selection.route, shared
-        self._batcher, self._file = Batcher(self._route, shared), file
+        self._selection, self._runner, self._shared = selection, selection.runner, shared
+        self._batcher, self._file = Batcher(self._runner, shared), file
         self._sources = functools.lru_cache(maxsize=64)(self._find_sources)
         self._check_features = functools.lru_cache(maxsize=64)(selection.check_features)
 
@@ -87,7 +87,7 @@ class LineScorer:
             raise failure
 
     def _row(self, value: Any) -> Row:
-        return value if json_values.holds_inputs(value, self._route) else {self._only_input: value}
+        return value if json_values.holds_inputs(value, self._runner) else {self._only_input: value}
 
     def _exact_row(self, text: bytes) -> Row:
         return self._row(long_lists.parse(text, json_text.parse_exactly))
@@ -106,7 +106,7 @@ class LineScorer:
 
     @functools.cached_property
     def _only_input(self) -> str:
-        return self._route.only_input(self._shared)
+        return self._runner.only_input(self._shared)
 
     def _score(self, rows: _Rows) -> Iterator[Part]:
         def cut(part: range) -> dict[str, Any]:
@@ -124,7 +124,7 @@ class LineScorer:
                 kept = {name: rows.kept(name, part) for name in self._selection.keep}
                 yield Part(rows.place.of(part), kept, results, whole)
         except RowError as error:
-            noun = "input" if error.column in self._route.spec.inputs else "key"
+            noun = "input" if error.column in self._runner.spec.inputs else "key"
             reason = str(error) if error.column is None else f"{noun} {error.column!r}: {error}"
             if isinstance(error, RowsNotRerunError):
                 reason += " --batch-size 1 runs each alone."
@@ -145,7 +145,7 @@ class LineScorer:
                 selection.check_spelling(sources, keys, self._shared)
             raise TypeError(f"{error}{_KEEP}{remedy.removeprefix('.')}") from None
         sources |= selection.own_sources(unused, [*sources, *self._shared])
-        if sources or self._route.required(self._shared):
+        if sources or self._runner.required(self._shared):
             selection.check(sources, keys, self._shared, _may_be_number)
         else:
             selection.check_spelling(sources, keys, self._shared)

@@ -15,10 +15,10 @@ from tfc._data.whole_numbers import allowing_whole_floats
 from tfc._formats.description import TensorSpec
 from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import DType, Kind, kind_of
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import REFUSALS
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
-from tfc._runtime.tensor.example import example
+from tfc._runtime.tensor.proto import example
 
 _BINARY, _EXAMPLE, _COMPLEX = {"b64"}, {"example"}, {"real", "imag"}
 _SPARSE, _RAGGED = set(SPARSE_PARTS), {"values", "row_splits"}
@@ -30,11 +30,11 @@ def is_value(members: dict[str, Any]) -> bool:
     return members.keys() in (_BINARY, _EXAMPLE, _COMPLEX, _SPARSE, _RAGGED)
 
 
-def holds_inputs(value: object, route: Route) -> bool:
+def holds_inputs(value: object, runner: Runner) -> bool:
     """Tell an object of inputs by name from the bare value of one input."""
     return isinstance(value, dict) and (
         _ANY_KEY.isdisjoint(value)
-        or value.keys() <= route.spec.inputs.keys()
+        or value.keys() <= runner.spec.inputs.keys()
         or not is_value(value)
     )
 

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 from tfc._data.stacking import takes_any_batch
 from tfc._formats.description import TensorSpec
 from tfc._runtime.graph import Graph
-from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.graph.operation import raw_graph
 from tfc._runtime.graph.separate_rows import Obstacle, RowProof
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 log = logging.getLogger("tfc.batching")
 
@@ -29,15 +29,15 @@ class Mixing:
 
     def __init__(
         self,
-        route: Route,
+        runner: Runner,
         inputs: Mapping[str, TensorSpec],
         joined: Collection[str],
         outputs: Mapping[str, TensorSpec],
     ) -> None:
-        self._name = route.spec.name
+        self._name = runner.spec.name
         self._joined = {name: name in joined for name in inputs}
-        self._logged = _logged.setdefault(route.graph, set())
-        proof = RowProof(raw_graph(route.graph), [*inputs.values()], outputs)
+        self._logged = _logged.setdefault(runner.graph, set())
+        proof = RowProof(raw_graph(runner.graph), [*inputs.values()], outputs)
         find = functools.partial(proof.obstacle, joined=[*self._joined.values()])
         self._general = find(shapes := [spec.shape for spec in inputs.values()])
         has_sparse = any(spec.kind == "sparse" for spec in inputs.values())
@@ -74,14 +74,14 @@ class Mixing:
         return obstacle is not None
 
 
-def mixing_of(route: Route, names: Collection[str], joined: Collection[str]) -> Mixing:
+def mixing_of(runner: Runner, names: Collection[str], joined: Collection[str]) -> Mixing:
     """Return the answers for calls with the inputs `names`, of which those in `joined` have rows.
 
     An output with no batch axis belongs to a whole run and to no row, so it is left out.
     """
-    described = route.describe(names)
+    described = runner.describe(names)
     inputs = {name: described[name].spec for name in sorted(names)}
-    outputs = {name: spec for name, spec in route.outputs.items() if takes_any_batch(spec)}
+    outputs = {name: spec for name, spec in runner.outputs.items() if takes_any_batch(spec)}
     key = *inputs.items(), frozenset(joined), *outputs.items()
-    known = _known.setdefault(route.graph, {})
-    return known.get(key) or known.setdefault(key, Mixing(route, inputs, joined, outputs))
+    known = _known.setdefault(runner.graph, {})
+    return known.get(key) or known.setdefault(key, Mixing(runner, inputs, joined, outputs))

@@ -9,21 +9,21 @@ from tfc._data.batching import Batcher
 from tfc._data.sources import Selection, as_names
 from tfc._data.table import Table
 from tfc._data.totals import check_table
-from tfc._runtime.signature import Results, Route
+from tfc._runtime.signature import Results, Runner
 
 Columns: TypeAlias = Mapping[str, str | Iterable[str] | None] | None
 
 
 def batches_of(
-    route: Route, table: object, chosen: Columns, batch_size: int, allow_totals: bool
+    runner: Runner, table: object, chosen: Columns, batch_size: int, allow_totals: bool
 ) -> Iterator[Results]:
     """A bad table is refused at once."""
-    size, selection = _checked(batch_size), Selection(route, (), chosen)
+    size, selection = _checked(batch_size), Selection(runner, (), chosen)
     if not allow_totals:
         check_table(table)
     if _has(table, "keys") or not _is_stream(table):
         columns = Table(selection, table)
-        return run_batches(Batcher(route, columns.scalars), columns, columns.sources, size)
+        return run_batches(Batcher(runner, columns.scalars), columns, columns.sources, size)
     from tfc._data.tables.scoring import StreamScorer
     from tfc._data.tables.streams import stream_of
 
@@ -31,7 +31,7 @@ def batches_of(
 
 
 def scores_of(
-    route: Route,
+    runner: Runner,
     table: object,
     keep: str | Iterable[str],
     chosen: Columns,
@@ -44,7 +44,7 @@ def scores_of(
     from tfc._data.tables.streams import check_kept, stream_if_arrow
 
     size = None if batch_size is None else _checked(batch_size)
-    selection = Selection(route, keep, chosen)
+    selection = Selection(runner, keep, chosen)
     if not allow_totals:
         check_table(table)
     table = _with_kept_index(table, selection.keep)
@@ -54,7 +54,7 @@ def scores_of(
         parts, kept = scorer.parts(), scorer.kept_fields
     else:
         parts, kept = score_mapping(table, selection, size)
-    return reader_of(parts, Layout(route, kept, as_names(binary)))
+    return reader_of(parts, Layout(runner, kept, as_names(binary)))
 
 
 def _with_kept_index(table: Any, keep: Collection[str]) -> Any:

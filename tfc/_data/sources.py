@@ -11,7 +11,7 @@ from tfc._formats import dtypes, protos
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import DType
 from tfc._formats.suggest import choices, quoted
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import remark_on
 
 
@@ -52,28 +52,28 @@ class Selection:
 
     def __init__(
         self,
-        route: Route,
+        runner: Runner,
         keep: str | Iterable[str] = (),
         chosen: Mapping[str, str | Iterable[str] | None] | None = None,
         wording: Wording = _as_argument,
     ) -> None:
         if not isinstance(chosen, Mapping | None):
             raise TypeError(f"columns maps inputs to columns, and is not {type(chosen).__name__}")
-        self.route, self.keep = route, tuple(dict.fromkeys(as_names(keep)))
+        self.runner, self.keep = runner, tuple(dict.fromkeys(as_names(keep)))
         self.chosen = {name: as_names(columns) for name, columns in (chosen or {}).items()}
-        if clashes := [name for name in self.keep if name in route.outputs]:
+        if clashes := [name for name in self.keep if name in runner.outputs]:
             raise ValueError(
                 f"the kept column {clashes[0]!r} has the name of an output; "
                 "rename the column, or leave out that output"
             )
         self._wording = wording
         self._features: dict[TensorSpec, dict[str, DType]] = {}
-        self._inputs = [*route.spec.inputs, *route.spec.aliases]
+        self._inputs = [*runner.spec.inputs, *runner.spec.aliases]
 
     def features(self, spec: TensorSpec) -> dict[str, DType]:
         """Return the features that the model parses from an input, if it takes tf.Examples."""
         if spec not in self._features:
-            self._features[spec] = _features_of(self.route, spec)
+            self._features[spec] = _features_of(self.runner, spec)
         return self._features[spec]
 
     def likely_names(self) -> set[str]:
@@ -94,11 +94,11 @@ class Selection:
         for name in chosen:
             if name in self._inputs or name not in self._feature_names():
                 columns[name] = chosen[name]
-        self.route.describe([*columns, *shared])  # This refuses a name that is no input.
+        self.runner.describe([*columns, *shared])  # This refuses a name that is no input.
         columns = {name: used for name, used in columns.items() if used}
         features = {
             name: found
-            for name, spec in self.route.others([*columns, *shared]).items()
+            for name, spec in self.runner.others([*columns, *shared]).items()
             if (found := self._feature_columns(spec, present, chosen))
         }
         fed = {*columns, *(name for found in features.values() for name in found)}
@@ -108,7 +108,7 @@ class Selection:
                     f"a column is named for the feature {name!r}, but whole tf.Examples are given"
                 )
 
-        described = self.route.describe([*columns, *features, *shared])
+        described = self.runner.describe([*columns, *features, *shared])
         sources = {
             name: Source(described[name].spec, used, {}, remark_on(described[name]))
             for name, used in columns.items()
@@ -129,7 +129,7 @@ class Selection:
 
     def own_sources(self, names: Sequence[str], given: Collection[str]) -> Sources:
         """Bind each of `names` to the column of that name."""
-        described = self.route.describe([*names, *given])
+        described = self.runner.describe([*names, *given])
         return {name: Source(described[name].spec, (name,), {}) for name in names}
 
     def needed(self, sources: Sources) -> list[str]:
@@ -145,15 +145,15 @@ class Selection:
         is_number: Callable[[Any], bool],
     ) -> None:
         """Refuse a table that feeds no input, leaves one open, or misspells one with a default."""
-        missing = self.route.required([*sources, *shared])
+        missing = self.runner.required([*sources, *shared])
         if sources and not missing:
             self.check_spelling(sources, names, shared)
             return
-        name = next(iter(missing or self.route.others(shared)), "")
+        name = next(iter(missing or self.runner.others(shared)), "")
         spec = missing.get(name)
         features = f" or of its features {quoted(f)}" if spec and (f := self.features(spec)) else ""
         problem = (
-            f"the signature {self.route.spec.name!r} is missing the input {name!r}: "
+            f"the signature {self.runner.spec.name!r} is missing the input {name!r}: "
             f"no column has that name{features}"
             if missing
             else "no column feeds an input"
@@ -192,10 +192,10 @@ class Selection:
         is_number: Callable[[Any], bool],
     ) -> str:
         """Return a line with the choice that a caller probably left out, if an input is open."""
-        missing = self.route.required([*sources, *shared])
+        missing = self.runner.required([*sources, *shared])
         if sources and not missing:
             return ""
-        wanted = missing or self.route.others(shared)
+        wanted = missing or self.runner.others(shared)
         if len(wanted) == 1:
             ((name, spec),) = wanted.items()
             unused = self._unused(sources, names)
@@ -215,9 +215,9 @@ class Selection:
     def _slips(
         self, sources: Sources, names: Sequence[Any], shared: Collection[str]
     ) -> dict[str, Any]:
-        open_inputs = self.route.others([*sources, *shared])
+        open_inputs = self.runner.others([*sources, *shared])
         absent = [*open_inputs]
-        absent += [alias for alias, name in self.route.spec.aliases.items() if name in open_inputs]
+        absent += [alias for alias, name in self.runner.spec.aliases.items() if name in open_inputs]
         for spec in [*open_inputs.values(), *(s.spec for s in sources.values() if s.features)]:
             absent += self.features(spec)
         settled = {*names, *self.chosen}
@@ -232,7 +232,7 @@ class Selection:
         return [name for name in names if name not in used]
 
     def _feature_names(self) -> set[str]:
-        return {name for spec in self.route.spec.inputs.values() for name in self.features(spec)}
+        return {name for spec in self.runner.spec.inputs.values() for name in self.features(spec)}
 
     def _feature_columns(
         self, spec: TensorSpec, present: Collection[str], chosen: Chosen
@@ -244,10 +244,10 @@ class Selection:
         }
 
 
-def _features_of(route: Route, spec: TensorSpec) -> dict[str, DType]:
-    if spec.kind != "dense" or spec.dtype is not dtypes.string or not route.parses_examples:
+def _features_of(runner: Runner, spec: TensorSpec) -> dict[str, DType]:
+    if spec.kind != "dense" or spec.dtype is not dtypes.string or not runner.parses_examples:
         return {}
-    graph_def = protos.parse("GraphDef", route.graph.to_graph_def())
+    graph_def = protos.parse("GraphDef", runner.graph.to_graph_def())
     return features_parsed_from(graph_def, *spec.tensor_names)
 
 

@@ -24,17 +24,17 @@ def score_rows(
 
     Raises RowError at the first row that has no result.
     """
-    if not all(map(takes_any_batch, batcher.route.outputs.values())):
+    if not all(map(takes_any_batch, batcher.runner.outputs.values())):
         most = 1
     for batch in batcher.batches(cut, rows, most):
         try:
-            results = batcher.route.run(batch.feeds)
+            results = batcher.runner.run(batch.feeds)
         except (*REFUSALS, errors.Error) as error:
             has_run = isinstance(error, errors.Error)
             _check_rerun(batcher, batch, error, has_run)
             yield from score_rows(batcher, cut, batch.rows, (len(batch.rows) + 1) // 2)
             continue
-        whole = _without_batch_axis(batcher.route.outputs, results, batch)
+        whole = _without_batch_axis(batcher.runner.outputs, results, batch)
         if whole and len(batch.rows) > 1:
             reason = ValueError(f"the output {min(whole)!r} has no batch axis")
             _check_rerun(batcher, batch, reason, has_run=True)
@@ -47,7 +47,7 @@ def _check_rerun(batcher: Batcher, batch: Batch, cause: Exception, has_run: bool
     """Raise unless the rows of `batch` can be run again in smaller batches."""
     if len(batch.rows) == 1 or batch.fixed_size:
         raise RowError(batch.rows, cause) from None
-    if has_run and batcher.route.has_effects:
+    if has_run and batcher.runner.has_effects:
         raise RowsNotRerunError(batch.rows, cause, remark=_NOT_RUN_AGAIN) from None
 
 

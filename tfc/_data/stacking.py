@@ -16,8 +16,7 @@ from tfc._data.whole_numbers import allowing_whole_floats
 from tfc._formats.description import TensorSpec
 from tfc._runtime.signature.inputs import REFUSALS, encode, relabelled
 from tfc._runtime.tensor import Tensor
-from tfc._runtime.tensor.composite_values import items_of, nesting
-from tfc._runtime.tensor.composites import SparseTensor, as_composite
+from tfc._runtime.tensor.composites import SparseTensor, as_composite, items_of, nesting
 from tfc._runtime.tensor.shapes import Shape, fits
 
 _HARMLESS_ELEMENTS = 1 << 20

@@ -10,9 +10,13 @@ import numpy as np
 from tfc._data.columns import Columns, Place
 from tfc._data.sources import Selection
 from tfc._formats.description import TensorSpec
-from tfc._runtime.tensor.composite_values import is_row, items_of
-from tfc._runtime.tensor.composites import SparseTensor, as_composite
-from tfc._runtime.tensor.sparse import sparse_cutter
+from tfc._runtime.tensor.composites import (
+    SparseTensor,
+    as_composite,
+    is_row,
+    items_of,
+    sparse_cutter,
+)
 
 _SLICEABLE = (list, tuple, range, array, memoryview)
 """Any other Sequence promises only to take an integer."""

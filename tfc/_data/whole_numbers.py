@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from tfc._capi.native import MAX_RANK
 from tfc._formats.dtypes import DType, Kind, kind_of
-from tfc._runtime.tensor.composite_values import is_row, items_of
-from tfc._runtime.tensor.composites import as_composite
+from tfc._runtime.tensor.composites import as_composite, is_row, items_of
 
 _Encoded = TypeVar("_Encoded")
 

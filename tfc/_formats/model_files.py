@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tfc._formats import protos
-from tfc._formats.graph_walk import nodes_of
+from tfc._formats.graphs import nodes_of
 from tfc._formats.protos import Message
 
 StrPath: TypeAlias = str | os.PathLike[str]

@@ -5,19 +5,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfc import errors
-from tfc._capi import registry
+from tfc._capi.graph import unregistered
 from tfc._formats import model_files, protos
 from tfc._formats.description import Description, Stored
-from tfc._formats.graph_ends import table_initializers
-from tfc._formats.graph_walk import functions_of, node_of, nodes_of, upstream_among
+from tfc._formats.graphs import functions_of, node_of, nodes_of, table_initializers, upstream_among
 from tfc._formats.protos import Message
 from tfc._model.objects.repairs import repair
 from tfc._model.restoring import restore_variables
 from tfc._optimize import MARK
 from tfc._runtime.graph import Graph
 from tfc._runtime.session import Config
+from tfc._runtime.session.config import warn_caller
 from tfc._runtime.session.core import SessionCore
-from tfc._runtime.session.pools import warn_caller
 
 _MANY_ENTRY_POINTS = 16
 
@@ -32,7 +31,7 @@ def open_session(stored: Stored, config: Config) -> SessionCore:
 
         hide_weights(graph_def)
     functions, obstacles = functions_of(graph_def), {}
-    if unknown := registry.unregistered({n.op for n in nodes_of(graph_def)} - functions.keys()):
+    if unknown := unregistered({n.op for n in nodes_of(graph_def)} - functions.keys()):
         from tfc._model.missing_ops import work_around_missing_ops
 
         obstacles = work_around_missing_ops(description, graph_def, unknown)

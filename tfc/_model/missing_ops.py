@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from tfc import errors
-from tfc._capi import registry
+from tfc._capi import graph
 from tfc._capi.calls import MISSING_OP_REMEDY
 from tfc._capi.library import library_info
 from tfc._formats import cache
 from tfc._formats.description import Description, SignatureSpec
-from tfc._formats.graph_walk import downstream, functions_of, node_of, with_bodies
+from tfc._formats.graphs import downstream, functions_of, node_of, with_bodies
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._model.stand_ins import insert_stand_ins
@@ -64,7 +64,7 @@ def _find_missing_ops(graph_def: Message, ops: Iterable[str]) -> dict[str, set[s
     The ops of ``tfc install --text`` are loaded first, since they may help.
     """
     load_installed_text_ops()
-    if not (missing := registry.unregistered(ops)):
+    if not (missing := graph.unregistered(ops)):
         return {}
     functions = functions_of(graph_def)
     used = {n.name: {inner.op for inner in with_bodies([n], functions)} for n in graph_def.node}

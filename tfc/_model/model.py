@@ -11,14 +11,14 @@ from tfc._formats.description.description import ADD_SIGNATURES
 from tfc._formats.model_files import StrPath
 from tfc._formats.pickles import MODEL_FORMAT, check_format
 from tfc._formats.suggest import choices, quoted
-from tfc._model.signature import Recipe, Signature, Signatures, route_of
+from tfc._model.signature import Recipe, Signature, Signatures, runner_of
 from tfc._model.source import Loaded, Source
 from tfc._runtime.graph import Graph
 from tfc._runtime.session import Config, Session
 from tfc._runtime.session.config import as_config
+from tfc._runtime.session.core import Tensors, pruned_spec
 from tfc._runtime.session.session import core_of
-from tfc._runtime.session.specs import Tensors, pruned_spec
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 if TYPE_CHECKING:
     from tfc._model.objects.program import Program
@@ -59,7 +59,7 @@ class Model(CallableBase):
             raise TypeError("a Model comes from tfc.load(path)")
         self._source = _source
         self._signatures: Signatures | None = None
-        self._default: Route | None = None
+        self._default: Runner | None = None
         self._root: Any = None
         self._borrowed: set[str] = set()
         self._shortcuts = {}
@@ -77,10 +77,10 @@ class Model(CallableBase):
     @property
     def signatures(self) -> Mapping[str, Signature]:
         with self._source.lock():
-            routes = loaded_of(self).routes
+            runners = loaded_of(self).runners
             if self._signatures is None:
                 self._signatures = Signatures(
-                    {name: Signature(self._source, Recipe(name), routes[name]) for name in routes}
+                    {name: Signature(self._source, Recipe(name), runners[name]) for name in runners}
                 )
             return self._signatures
 
@@ -90,7 +90,7 @@ class Model(CallableBase):
         with self._source.lock():
             signatures = self.signatures
             if (name := loaded_of(self).description.default_signature) is not None:
-                self._default = route_of(signatures[name])
+                self._default = runner_of(signatures[name])
                 self._shortcuts = self._default.shortcuts
                 return signatures[name]
         if signatures:
@@ -144,7 +144,7 @@ class Model(CallableBase):
         core = core_of(self.session)
         spec = pruned_spec(core, "pruned", inputs, outputs)
         recipe = Recipe(spec.name, (dict(spec.inputs), dict(spec.outputs)))
-        return Signature(self._source, recipe, Route(core, spec))
+        return Signature(self._source, recipe, Runner(core, spec))
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
         """Write a SavedModel with the values that the variables and mutable tables have now.
@@ -160,10 +160,10 @@ class Model(CallableBase):
     def _call(self, args: tuple[object, ...], inputs: dict[str, object]) -> Any:
         if not (self._default or self.signatures) and self._has_callable_root():
             return self.root(*args, **inputs)
-        route = self._default or route_of(self.default_signature)
+        runner = self._default or runner_of(self.default_signature)
         if args:
-            route.name_positional(args, inputs)
-        return route.run(inputs)
+            runner.name_positional(args, inputs)
+        return runner.run(inputs)
 
     def _has_callable_root(self) -> bool:
         return bool(loaded_of(self).description.object_graph) and callable(self.root)

@@ -9,28 +9,28 @@ from typing import Any
 
 from tfc._formats.locks import ProcessLock
 from tfc._model.source import MOST_KEPT_UNUSED
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 
 class OptimizedSource:
     """All the copies that a process unpickles share one, which opens on first use."""
 
-    def __init__(self, open_route: Callable[[], Route], token: str = "") -> None:
-        self._open_route, self._token = open_route, token or os.urandom(16).hex()
-        self._route: Route | None = None
+    def __init__(self, open_runner: Callable[[], Runner], token: str = "") -> None:
+        self._open_runner, self._token = open_runner, token or os.urandom(16).hex()
+        self._runner: Runner | None = None
         self._lock = ProcessLock()
 
-    def route(self) -> Route:
+    def runner(self) -> Runner:
         with self._lock():
-            route = self._route = self._route or self._open_route()
-            self._open_route = lambda: route  # What it was opened from may be large.
-            return route
+            runner = self._runner = self._runner or self._open_runner()
+            self._open_runner = lambda: runner  # What it was opened from may be large.
+            return runner
 
     def pickled(self) -> tuple[str, tuple[Any, ...]]:
         """Return the arguments of `shared`."""
         from tfc._optimize.storing import pickled
 
-        return self._token, pickled(self.route())
+        return self._token, pickled(self.runner())
 
     @classmethod
     def shared(cls, token: str, fields: tuple[Any, ...]) -> "OptimizedSource":

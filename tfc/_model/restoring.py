@@ -10,8 +10,7 @@ from tfc._formats import protos
 from tfc._formats.checkpoint.index import FAULTS_OF_THE_FILES, blame, place_of, read_index
 from tfc._formats.checkpoint.paths import has_values, readable_prefix
 from tfc._formats.description import Description
-from tfc._formats.graph_ends import VARIABLE_OPS
-from tfc._formats.graph_walk import node_of
+from tfc._formats.graphs import VARIABLE_OPS, node_of
 from tfc._formats.protos import Message
 from tfc._runtime.graph import Graph, Operation
 from tfc._runtime.graph.restores import Restored, restored_by

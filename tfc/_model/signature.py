@@ -15,7 +15,7 @@ from tfc._model.optimized import OptimizedSource
 from tfc._model.source import Source
 from tfc._optimize import DEFAULT_SECONDS
 from tfc._runtime.session import Trace
-from tfc._runtime.signature import Results, Route
+from tfc._runtime.signature import Results, Runner
 
 if TYPE_CHECKING:
     from tfc._model.batching.batcher import Limits
@@ -33,18 +33,18 @@ class Recipe(NamedTuple):
     timeout: float | None = None
     batching: "Limits | None" = None
 
-    def route(self, source: Source | OptimizedSource) -> Route:
+    def runner(self, source: Source | OptimizedSource) -> Runner:
         if isinstance(source, OptimizedSource):
-            route = source.route()
+            runner = source.runner()
         elif self.pruned:
-            route = Route(source.load_to_change().core, SignatureSpec(self.name, *self.pruned))
-        elif self.name in (routes := source.load().routes):
-            route = routes[self.name]
+            runner = Runner(source.load_to_change().core, SignatureSpec(self.name, *self.pruned))
+        elif self.name in (runners := source.load().runners):
+            runner = runners[self.name]
         else:
-            raise no_signature_error(self.name, routes)
-        route = route if self.selected is None else route.select(self.selected)
-        route = route if self.batching is None else _batched(route, self.batching)
-        return route if self.timeout is None else route.with_timeout(self.timeout)
+            raise no_signature_error(self.name, runners)
+        runner = runner if self.selected is None else runner.select(self.selected)
+        runner = runner if self.batching is None else _batched(runner, self.batching)
+        return runner if self.timeout is None else runner.with_timeout(self.timeout)
 
 
 class Signature(CallableBase):
@@ -63,12 +63,12 @@ class Signature(CallableBase):
     __module__ = "tfc"
 
     def __init__(
-        self, _source: Source | OptimizedSource, _recipe: Recipe, _route: Route | None = None
+        self, _source: Source | OptimizedSource, _recipe: Recipe, _runner: Runner | None = None
     ) -> None:
         if not isinstance(_source, Source | OptimizedSource):
             raise TypeError("a Signature comes from model.signatures or model.prune")
-        self._source, self._recipe, self._route = _source, _recipe, _route
-        self._shortcuts = _route.shortcuts if _route else {}
+        self._source, self._recipe, self._runner = _source, _recipe, _runner
+        self._shortcuts = _runner.shortcuts if _runner else {}
         self._refusal: Report | None = None
 
     @property
@@ -77,17 +77,17 @@ class Signature(CallableBase):
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec]:
-        return MappingProxyType(route_of(self).spec.inputs)
+        return MappingProxyType(runner_of(self).spec.inputs)
 
     @property
     def outputs(self) -> Mapping[str, TensorSpec]:
-        return MappingProxyType(route_of(self).spec.outputs)
+        return MappingProxyType(runner_of(self).spec.outputs)
 
     def _call(self, args: tuple[object, ...], inputs: dict[str, object]) -> Results:
-        route = self._route or route_of(self)
+        runner = self._runner or runner_of(self)
         if args:
-            route.name_positional(args, inputs)
-        return route.run(inputs)
+            runner.name_positional(args, inputs)
+        return runner.run(inputs)
 
     async def call_async(self, /, *args: object, **inputs: object) -> dict[str, "Tensor"]:
         """Do what a call does, while the event loop goes on. Leave the inputs alone until it ends.
@@ -95,19 +95,19 @@ class Signature(CallableBase):
         If the task is cancelled before its run starts, there is no run. One that has started goes
         on to its end, or to the timeout of `with_options`, which here includes the wait for it.
         """
-        if (route := self._route) is None:
+        if (runner := self._runner) is None:
             from tfc._model.batching.calls import off_loop
 
-            route = await off_loop(lambda: route_of(self), None, self._source)
+            runner = await off_loop(lambda: runner_of(self), None, self._source)
         if args:
-            route.name_positional(args, inputs)
+            runner.name_positional(args, inputs)
         return await self._run_async(inputs)
 
     @functools.cached_property
     def _run_async(self) -> Callable[[Mapping[str, object]], Awaitable[Results]]:
         from tfc._model.batching.joiner import async_runner
 
-        return async_runner(route_of(self))
+        return async_runner(runner_of(self))
 
     def with_batching(
         self, *, max_batch_size: int = 64, max_delay: float = 0.002, max_queue: int = 1024
@@ -124,27 +124,27 @@ class Signature(CallableBase):
             ValueError: The signature has no batch axis, or may change state.
         """
         limits = max_batch_size, max_delay, max_queue
-        return self._derived(_batched(route_of(self), limits), batching=limits)
+        return self._derived(_batched(runner_of(self), limits), batching=limits)
 
     def select(self, *outputs: str) -> "Signature":
         """Return this signature with fewer outputs, which may need less work and fewer inputs."""
-        return self._derived(route_of(self).select(outputs), selected=outputs)
+        return self._derived(runner_of(self).select(outputs), selected=outputs)
 
     def with_options(self, *, timeout: float | None) -> "Signature":
         """Return this signature with a `timeout` in seconds for each call, or with none."""
-        return self._derived(route_of(self).with_timeout(timeout), timeout=timeout)
+        return self._derived(runner_of(self).with_timeout(timeout), timeout=timeout)
 
-    def _derived(self, route: Route, **changes: Any) -> "Signature":
-        derived = Signature(self._source, self._recipe._replace(**changes), route)
+    def _derived(self, runner: Runner, **changes: Any) -> "Signature":
+        derived = Signature(self._source, self._recipe._replace(**changes), runner)
         derived._refusal = self._refusal
         return derived
 
     def trace(self, /, *args: object, **inputs: object) -> Trace:
         """Do what a call does, and time each op."""
-        route = route_of(self)
+        runner = runner_of(self)
         if args:
-            route.name_positional(args, inputs)
-        return route.trace(inputs)
+            runner.name_positional(args, inputs)
+        return runner.trace(inputs)
 
     def batches(
         self,
@@ -162,7 +162,7 @@ class Signature(CallableBase):
         """
         from tfc._data.scoring import batches_of
 
-        return batches_of(route_of(self), table, columns, batch_size, allow_totals)
+        return batches_of(runner_of(self), table, columns, batch_size, allow_totals)
 
     def score(
         self,
@@ -191,7 +191,7 @@ class Signature(CallableBase):
         """
         from tfc._data.scoring import scores_of
 
-        return scores_of(route_of(self), table, keep, columns, batch_size, binary, allow_totals)
+        return scores_of(runner_of(self), table, keep, columns, batch_size, binary, allow_totals)
 
     def optimize(self, samples: object = None, *, seconds: float = DEFAULT_SECONDS) -> "Signature":
         """Return a signature with the same results, in the fastest form found in `seconds`.
@@ -202,19 +202,19 @@ class Signature(CallableBase):
         """
         from tfc._optimize.optimizing import optimize
 
-        optimized, report = optimize(route := route_of(self), samples, seconds)
-        if optimized is route:
-            unchanged = self._derived(route)
+        optimized, report = optimize(runner := runner_of(self), samples, seconds)
+        if optimized is runner:
+            unchanged = self._derived(runner)
             unchanged._refusal = report
             return unchanged
         source = OptimizedSource(lambda: optimized)
         recipe = self._recipe._replace(pruned=None, selected=None)
-        return Signature(source, recipe, recipe.route(source))
+        return Signature(source, recipe, recipe.runner(source))
 
     @property
     def report(self) -> "Report | None":
         """What `optimize` tried, which prints as a table; None if this is not optimised."""
-        return self._refusal or getattr(route_of(self).core, "report", None)
+        return self._refusal or getattr(runner_of(self).core, "report", None)
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
         """Write an optimised signature as a SavedModel, which `load` runs in the same way.
@@ -225,7 +225,7 @@ class Signature(CallableBase):
         """
         from tfc._optimize.storing import save
 
-        save(route_of(self), folder, overwrite=overwrite)
+        save(runner_of(self), folder, overwrite=overwrite)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._source, OptimizedSource):
@@ -245,7 +245,7 @@ class Signature(CallableBase):
         return Signature(OptimizedSource.shared(*fields[:2]), Recipe(*fields[2:]))
 
     def __repr__(self) -> str:
-        if self._route is None:
+        if self._runner is None:
             origin = (
                 repr(str(self._source.identity.path))
                 if isinstance(self._source, Source)
@@ -257,18 +257,18 @@ class Signature(CallableBase):
         )
 
 
-def route_of(signature: Signature) -> Route:
+def runner_of(signature: Signature) -> Runner:
     """Return what runs `signature`. An unpickled one loads its model now."""
-    if signature._route is None:
-        route = signature._recipe.route(signature._source)
-        signature._route, signature._shortcuts = route, route.shortcuts
-    return signature._route
+    if signature._runner is None:
+        runner = signature._recipe.runner(signature._source)
+        signature._runner, signature._shortcuts = runner, runner.shortcuts
+    return signature._runner
 
 
-def _batched(route: Route, limits: "Limits") -> Route:
+def _batched(runner: Runner, limits: "Limits") -> Runner:
     from tfc._model.batching.joiner import batched
 
-    return batched(route, limits)
+    return batched(runner, limits)
 
 
 def _listed(specs: Mapping[str, TensorSpec]) -> str:

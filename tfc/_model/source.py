@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfc import errors
-from tfc._capi import heap
+from tfc._capi import system
 from tfc._formats.description import Description, SignatureSpec, Stored, read
 from tfc._formats.fingerprint import Fingerprint, Stamp
 from tfc._formats.locks import ProcessLock
@@ -22,11 +22,10 @@ from tfc._model.loading import open_session
 from tfc._model.restoring import missing_values_error
 from tfc._optimize import RECORD_FILE
 from tfc._runtime.session import Config, Session
-from tfc._runtime.session.core import SessionCore
+from tfc._runtime.session.core import SessionCore, ends_of, specs_of
 from tfc._runtime.session.ledger import Ledger, RunKind, run_kind
 from tfc._runtime.session.session import session_of
-from tfc._runtime.session.specs import ends_of, specs_of
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 if TYPE_CHECKING:
     from tfc._model.objects.program import Program
@@ -39,7 +38,7 @@ class Loaded(NamedTuple):
     description: Description
     core: SessionCore
     session: Session
-    routes: dict[str, Route]
+    runners: dict[str, Runner]
 
 
 class Identity(NamedTuple):
@@ -110,9 +109,9 @@ class Source:
         """A save to the model's own folder makes the new files the ones that copies load."""
         from tfc._runtime.saving.models import save_model
 
-        load, (description, core, _, routes) = self._joined(), self.load()
+        load, (description, core, _, runners) = self._joined(), self.load()
         load.is_shareable = False
-        specs = [route.spec for route in routes.values()]
+        specs = [runner.spec for runner in runners.values()]
         before = self._fingerprint()
         after = save_model(core, description, before, specs, folder, overwrite)
         if after != before:
@@ -203,7 +202,7 @@ class _Load:
     @functools.cached_property
     def _signatures_change(self) -> bool:
         core = self.loaded.core
-        specs = (route.spec for route in self.loaded.routes.values() if route.core is core)
+        specs = (runner.spec for runner in self.loaded.runners.values() if runner.core is core)
         outputs = (item for spec in specs for item in spec.outputs.values())
         return bool(core.ledger.change_by(run_kind((), ends_of(core.graph, outputs))))
 
@@ -214,9 +213,9 @@ class _Load:
             if self.users.sources:
                 return False
             self.is_shareable = False
-        for core in {self.loaded.core, *(route.core for route in self.loaded.routes.values())}:
+        for core in {self.loaded.core, *(runner.core for runner in self.loaded.runners.values())}:
             core.close()
-        heap.trim()
+        system.trim()
         return True
 
     def program(self) -> "Program":
@@ -258,13 +257,13 @@ def _open_stored(stored: Stored, config: Config) -> Loaded:
     specs = description.signatures
     if description.format != "saved_model":
         specs = {name: _completed(core, spec) for name, spec in specs.items()}
-    routes = {name: Route(core, spec) for name, spec in specs.items()}
+    runners = {name: Runner(core, spec) for name, spec in specs.items()}
     if (record := description.path / RECORD_FILE).exists():
-        from tfc._optimize.storing import saved_routes
+        from tfc._optimize.storing import saved_runners
 
-        routes = saved_routes(record, core, routes)
+        runners = saved_runners(record, core, runners)
     core.ledger.clear()
-    return Loaded(description, core, session_of(core), routes)
+    return Loaded(description, core, session_of(core), runners)
 
 
 def _completed(core: SessionCore, spec: SignatureSpec) -> SignatureSpec:

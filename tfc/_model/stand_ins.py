@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from tfc._capi import registry
+from tfc._capi import graph
 from tfc._formats import protos
 from tfc._formats.dtypes import REFERENCE_OFFSET, float32
-from tfc._formats.graph_walk import functions_of, node_of, reach
+from tfc._formats.graphs import functions_of, node_of, reach
 from tfc._formats.protos import Message
-from tfc._runtime.graph.importing import split_name
+from tfc._runtime.graph.graph import split_name
 
 _MOST_OUTPUTS = 10_000
 
@@ -77,4 +77,4 @@ def _typed_inputs(node: Message, op: Message) -> Iterator[tuple[str, int | None]
 def _op_def(op: str, functions: Mapping[str, Message]) -> Message:
     if op in functions:
         return functions[op].signature
-    return protos.parse("OpDef", registry.op_def(op) or b"")
+    return protos.parse("OpDef", graph.op_def(op) or b"")

@@ -15,7 +15,7 @@ from tfc._optimize.snapshot import Interface
 from tfc._runtime.graph import Operation, Output
 from tfc._runtime.session import Config
 from tfc._runtime.session.step import Feed
-from tfc._runtime.signature.core import Run
+from tfc._runtime.signature.runner import Run
 from tfc._runtime.tensor import Tensor
 
 _Values = tuple[object, ...]
@@ -25,7 +25,7 @@ _STOPPED = (errors.CancelledError, errors.DeadlineExceededError, errors.Resource
 
 
 class FastCore:
-    """Takes runs in terms of the original graph, so a `Route` checks them as it did before.
+    """Takes runs in terms of the original graph, so a `Runner` checks them as it did before.
 
     A run with a timeout or a trace takes the general route under the pooled executor, which alone
     has those. A run that fails, as a guard does on a value that is not ordinary, is repeated on the

@@ -12,7 +12,7 @@ from tfc._runtime.graph import Output
 from tfc._runtime.session import Config
 from tfc._runtime.session.core import SessionCore
 from tfc._runtime.session.step import Feed
-from tfc._runtime.signature.core import Run
+from tfc._runtime.signature.runner import Run
 from tfc._runtime.tensor import Tensor
 
 

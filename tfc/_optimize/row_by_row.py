@@ -7,7 +7,7 @@ import numpy as np
 
 from tfc import errors
 from tfc._capi.session import RunExtras
-from tfc._runtime.signature.core import Run
+from tfc._runtime.signature.runner import Run
 from tfc._runtime.tensor import Tensor
 
 

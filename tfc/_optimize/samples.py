@@ -8,10 +8,9 @@ from tfc._formats.description import TensorSpec
 from tfc._formats.suggest import quoted
 from tfc._optimize.plan import Shapes
 from tfc._optimize.snapshot import Interface
-from tfc._runtime.signature import Route
-from tfc._runtime.signature.feeds import feeds_of
-from tfc._runtime.signature.generated import generate
-from tfc._runtime.signature.inputs import expand
+from tfc._runtime.signature import Runner
+from tfc._runtime.signature.inputs import expand, generate
+from tfc._runtime.signature.runner import feeds_of
 from tfc._runtime.tensor import Tensor
 
 
@@ -24,14 +23,14 @@ class Sample(NamedTuple):
         return tuple((place, value.shape) for place, value in self.values.items())
 
 
-def named_inputs(route: Route, samples: Any) -> list[dict[str, Any]]:
+def named_inputs(runner: Runner, samples: Any) -> list[dict[str, Any]]:
     """Return the inputs of each call that the argument of `Signature.optimize` stands for."""
     if samples is None:
-        return [{name: _generated(name, spec) for name, spec in route.required(()).items()}]
+        return [{name: _generated(name, spec) for name, spec in runner.required(()).items()}]
     calls: list[dict[str, Any]] = []
     for sample in samples if _is_several(samples) else [samples]:
         calls.append({})
-        route.name_positional((sample,), calls[-1])
+        runner.name_positional((sample,), calls[-1])
     if not calls:
         raise ValueError("the list of samples is empty; give None to have one generated")
     return calls
@@ -51,12 +50,12 @@ def _generated(name: str, spec: TensorSpec) -> Any:
         raise ValueError(f"input {name!r}: {error}; give a sample") from None
 
 
-def encoded(route: Route, interface: Interface, inputs: Mapping[str, object]) -> Sample:
+def encoded(runner: Runner, interface: Interface, inputs: Mapping[str, object]) -> Sample:
     """Refuse what a call would refuse, without running the model."""
-    parts = expand(route.spec, inputs)
-    if missing := route.required(parts):
-        raise TypeError(f"a sample for {route.spec.name!r} is missing {quoted(missing)}")
-    feeds = [f for name in parts for f in feeds_of(route.graph, name, route.spec.inputs[name])]
-    tensors = route.core.resolve(feeds, [], []).encode(tuple(chain(*parts.values())))
+    parts = expand(runner.spec, inputs)
+    if missing := runner.required(parts):
+        raise TypeError(f"a sample for {runner.spec.name!r} is missing {quoted(missing)}")
+    feeds = [f for name in parts for f in feeds_of(runner.graph, name, runner.spec.inputs[name])]
+    tensors = runner.core.resolve(feeds, [], []).encode(tuple(chain(*parts.values())))
     by_input = dict(zip((feed.output for feed in feeds), tensors, strict=True))
     return Sample({i: by_input[end] for i, end in enumerate(interface.inputs) if end in by_input})

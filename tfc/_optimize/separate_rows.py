@@ -3,7 +3,7 @@
 from tfc._formats.description import TensorSpec
 from tfc._optimize.ir import Body, Ref, UnsupportedError
 from tfc._optimize.ir.writing import write_graph
-from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.graph.operation import raw_graph
 from tfc._runtime.graph.separate_rows import RowProof
 
 

@@ -9,7 +9,7 @@ from tfc import errors
 from tfc._formats import protos
 from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.dtypes import Kind, kind_of, string
-from tfc._formats.graph_ends import PLACEHOLDERS
+from tfc._formats.graphs import PLACEHOLDERS
 from tfc._formats.suggest import quoted
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import TABLES, VARIABLES, is_opaque
@@ -18,10 +18,10 @@ from tfc._optimize.ir.writing import reveal_weights
 from tfc._optimize.passes.inline_calls import inline_calls
 from tfc._optimize.passes.shield_small_graph import LEAST_NODES_FOR_GRAPPLER, shield_small_graph
 from tfc._runtime.graph import Graph, Output
-from tfc._runtime.graph.base import raw_graph
-from tfc._runtime.graph.effects import changes_state
+from tfc._runtime.graph.dependencies import changes_state
+from tfc._runtime.graph.operation import raw_graph
 from tfc._runtime.session.core import SessionCore
-from tfc._runtime.signature.core import Core
+from tfc._runtime.signature.runner import Core
 
 
 class Interface(NamedTuple):

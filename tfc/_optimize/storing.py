@@ -27,17 +27,17 @@ from tfc._optimize.plan import Plan, rewritten
 from tfc._optimize.record import Record, this_platform
 from tfc._optimize.snapshot import Interface, snapshot
 from tfc._runtime.graph import Graph
-from tfc._runtime.graph.base import raw_graph
+from tfc._runtime.graph.operation import raw_graph
 from tfc._runtime.saving.writer import write_saved_model
 from tfc._runtime.session import Config
 from tfc._runtime.session.core import SessionCore
 from tfc._runtime.session.ledger import Ledger, RunKind
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 
-def save(route: Route, folder: StrPath, *, overwrite: bool) -> None:
+def save(runner: Runner, folder: StrPath, *, overwrite: bool) -> None:
     """Write a SavedModel that has the route's graph, and its plan beside that."""
-    written, spec, record = _portable(route)
+    written, spec, record = _portable(runner)
     with contextlib.closing(open_written(written, Config())) as session:
         write_saved_model(
             folder,
@@ -49,21 +49,23 @@ def save(route: Route, folder: StrPath, *, overwrite: bool) -> None:
         )
 
 
-def saved_routes(file: Path, core: SessionCore, routes: Mapping[str, Route]) -> dict[str, Route]:
+def saved_runners(
+    file: Path, core: SessionCore, runners: Mapping[str, Runner]
+) -> dict[str, Runner]:
     """Return the routes of a model that `save` wrote. Its signatures are one, by several names."""
     if not raw_graph(core.graph).find(MARK):
-        return dict(routes)
+        return dict(runners)
     try:
         record = Record.parse(file.read_bytes())
     except ValueError as error:
         warnings.warn(f"{file} is damaged, so the model runs unoptimised: {error}", stacklevel=1)
         record = None
     if record is None:
-        return dict(routes)
-    specs = {name: record.completed(route.spec) for name, route in routes.items()}
+        return dict(runners)
+    specs = {name: record.completed(runner.spec) for name, runner in runners.items()}
     fast = _reopened(core, specs[DEFAULT_SIGNATURE], record)
     core.ledger.guards.append(_refuse_change)  # With no route too, so that all machines act alike.
-    return {name: Route(fast or core, spec) for name, spec in specs.items()}
+    return {name: Runner(fast or core, spec) for name, spec in specs.items()}
 
 
 def _refuse_change(ledger: Ledger, run: RunKind) -> None:
@@ -74,16 +76,16 @@ def _refuse_change(ledger: Ledger, run: RunKind) -> None:
         )
 
 
-def pickled(route: Route) -> tuple[Any, ...]:
+def pickled(runner: Runner) -> tuple[Any, ...]:
     """Return the arguments of `unpickled`, all of them built-in or public types."""
-    (graph, *rest), spec, record = _portable(route)
+    (graph, *rest), spec, record = _portable(runner)
     signature = spec.name, dict(spec.inputs), dict(spec.outputs), dict(spec.defaults)
-    return graph.to_graph_def(), tuple(rest), signature, record, route.core.config
+    return graph.to_graph_def(), tuple(rest), signature, record, runner.core.config
 
 
 def unpickled(
     graph_def: bytes, rest: tuple[Any, ...], signature: tuple[Any, ...], data: bytes, config: Config
-) -> Route:
+) -> Runner:
     if (record := Record.parse(data)) is None:
         raise pickle.UnpicklingError("this optimised signature needs a newer tfc")
     hide_weights(message := protos.parse("GraphDef", graph_def))
@@ -91,12 +93,12 @@ def unpickled(
     written = Written(Graph.from_graph_def(protos.serialize(message)), *rest)
     with contextlib.closing(open_written(written, config)) as core:
         plain = record._replace(plan=Plan())
-        return Route(_reopened(core, spec, record) or _opened(core, spec, plain), spec)
+        return Runner(_reopened(core, spec, record) or _opened(core, spec, plain), spec)
 
 
-def _portable(route: Route) -> tuple[Written, SignatureSpec, bytes]:
+def _portable(runner: Runner) -> tuple[Written, SignatureSpec, bytes]:
     """Return the graph, the signature in terms of its tensors, and the record."""
-    core, spec = route.core, route.spec
+    core, spec = runner.core, runner.spec
     if not isinstance(core, FastCore):
         raise ValueError(
             f"the signature {spec.name!r} has no optimised route to save; its report says why if "

@@ -6,10 +6,10 @@ from tfc import TensorSpec
 from tfc._formats.description.specs import summary_of
 from tfc._formats.dtypes import kind_of
 from tfc._formats.suggest import quoted
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 
 
-def breaking_changes(old: Route, new: Route) -> Iterator[str]:
+def breaking_changes(old: Runner, new: Runner) -> Iterator[str]:
     """Describe each change that would fail a client's request, or alter the form of its answer."""
     old_inputs, new_inputs = old.others(()), new.others(())
     yield from _changes("input", old_inputs, new_inputs)

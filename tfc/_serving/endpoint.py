@@ -9,7 +9,7 @@ from tfc import Signature, errors
 from tfc._data.features import features_parsed_from
 from tfc._formats import protos
 from tfc._model.batching.calls import run_off_loop
-from tfc._model.signature import route_of
+from tfc._model.signature import runner_of
 from tfc._runtime.signature import Results
 from tfc._serving.settings import Settings
 from tfc._serving.shapes import find_misfits, have_same_values, reshaped_inputs
@@ -23,8 +23,8 @@ class Endpoint:
     def __init__(self, signature: Signature, fast: Signature, settings: Settings) -> None:
         # An inline run cannot be stopped, though its request still times out.
         self._timeout = None if settings.config.inline else settings.timeout
-        self.route = route_of(signature)
-        self._lenient = self.route.with_timeout(self._timeout).without_shape_checks()
+        self.runner = runner_of(signature)
+        self._lenient = self.runner.with_timeout(self._timeout).without_shape_checks()
         self._alone = self._shared = fast.with_options(timeout=self._timeout)
         if settings.batch_size:
             try:
@@ -38,29 +38,29 @@ class Endpoint:
 
     @functools.cached_property
     def only_input(self) -> str:
-        return self.route.only_input()
+        return self.runner.only_input()
 
     @functools.cached_property
     def features(self) -> frozenset[str]:
         """The features that it parses from tf.Examples."""
-        if not self.route.parses_examples:
+        if not self.runner.parses_examples:
             return frozenset()
-        graph_def = protos.parse("GraphDef", self.route.graph.to_graph_def())
-        tensors = (name for spec in self.route.spec.inputs.values() for name in spec.tensor_names)
+        graph_def = protos.parse("GraphDef", self.runner.graph.to_graph_def())
+        tensors = (name for spec in self.runner.spec.inputs.values() for name in spec.tensor_names)
         return frozenset(key for name in tensors for key in features_parsed_from(graph_def, name))
 
     def call(self, inputs: Mapping[str, Any]) -> Results:
-        run = self._lenient.run if find_misfits(self.route, inputs) else self._alone
+        run = self._lenient.run if find_misfits(self.runner, inputs) else self._alone
         return run(inputs)
 
     async def call_async(self, inputs: Mapping[str, Any]) -> Results:
-        if not (misfits := find_misfits(self.route, inputs)):
+        if not (misfits := find_misfits(self.runner, inputs)):
             return await self._shared.call_async(inputs)
         # Such a request joins no other, since broadcasting might mix their rows.
         reshaped = reshaped_inputs(misfits, inputs)
         try:
             intended = await run_off_loop(self._lenient, {**inputs, **reshaped})
-            if not reshaped or self.route.has_effects:
+            if not reshaped or self.runner.has_effects:
                 return intended
             # Clients expect the shapes of a run on the inputs as they came.
             results = await run_off_loop(self._lenient, inputs)
@@ -72,4 +72,4 @@ class Endpoint:
 
     def close(self) -> None:
         """An optimised signature has sessions of its own, which outlive its model."""
-        route_of(self._alone).core.close()
+        runner_of(self._alone).core.close()

@@ -31,7 +31,7 @@ def example_inputs(context: bytes, examples: Iterable[bytes]) -> dict[str, Tenso
 def read_examples(
     method: str, request: dict[str, Any], endpoint: Endpoint, most_bytes: int
 ) -> Question:
-    spec, outputs = endpoint.route.spec, _OUTPUTS[method]
+    spec, outputs = endpoint.runner.spec, _OUTPUTS[method]
     if _INPUT not in spec.inputs or not spec.outputs.keys() & outputs:
         raise ValueError(
             f"the signature {spec.name!r} cannot {method}: that takes the input {_INPUT!r} "

@@ -19,7 +19,7 @@ def read_predict(request: dict[str, Any], endpoint: Endpoint) -> Question:
         columns = _columns_of_rows(list_in(request, "instances"), endpoint)
     else:
         columns = _columns(request["inputs"], endpoint)
-    described, inputs = endpoint.route.describe(columns), {}
+    described, inputs = endpoint.runner.describe(columns), {}
     for name, column in columns.items():
         spec = described[name].spec
         with json_values.naming_input(name):
@@ -31,16 +31,16 @@ def read_predict(request: dict[str, Any], endpoint: Endpoint) -> Question:
 
 
 def _columns(value: Any, endpoint: Endpoint) -> dict[str, Any]:
-    if not json_values.holds_inputs(value, endpoint.route):
+    if not json_values.holds_inputs(value, endpoint.runner):
         return {endpoint.only_input: value}
-    spec = endpoint.route.spec
+    spec = endpoint.runner.spec
     known = {key: item for key, item in value.items() if key in spec.inputs or key in spec.aliases}
     # Other keys are ignored, as in TensorFlow Serving, unless one may be meant for an absent input.
-    return value if len(known) < len(value) and endpoint.route.others(known) else known
+    return value if len(known) < len(value) and endpoint.runner.others(known) else known
 
 
 def _columns_of_rows(rows: list[Any], endpoint: Endpoint) -> dict[str, list[Any]]:
-    if not json_values.holds_inputs(rows[0], endpoint.route):
+    if not json_values.holds_inputs(rows[0], endpoint.runner):
         return {endpoint.only_input: rows}
     names = rows[0].keys()
     for index, row in enumerate(rows):

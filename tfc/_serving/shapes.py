@@ -12,8 +12,8 @@ import numpy as np
 
 from tfc import RaggedTensor, SparseTensor, Tensor
 from tfc._formats.dtypes import Kind, kind_of
-from tfc._runtime.signature import Results, Route
-from tfc._runtime.tensor.raw import flat_view
+from tfc._runtime.signature import Results, Runner
+from tfc._runtime.tensor.memory import flat_view
 from tfc._runtime.tensor.shapes import Shape, fits
 
 _HIGHEST_RANK = 64  # Far enough below TensorFlow's limit, past which an added axis aborts.
@@ -46,9 +46,9 @@ class Misfit(NamedTuple):
         )
 
 
-def find_misfits(route: Route, inputs: Mapping[str, Any]) -> list[Misfit]:
+def find_misfits(runner: Runner, inputs: Mapping[str, Any]) -> list[Misfit]:
     """Return the inputs that depart from their declared shapes, and refuse one of too many axes."""
-    described, misfits = route.describe(inputs), []
+    described, misfits = runner.describe(inputs), []
     for name, value in inputs.items():
         spec, shape = described[name].spec, getattr(value, "shape", ())
         if len(shape) > _HIGHEST_RANK:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, Self
 
 import tfc
-from tfc._capi import heap
+from tfc._capi import system
 from tfc._formats.fingerprint import Stamp, stamp_of
 from tfc._formats.model_files import saved_model_file
 from tfc._formats.suggest import choices
 from tfc._model.model import loaded_of
-from tfc._model.signature import route_of
+from tfc._model.signature import runner_of
 from tfc._runtime.signature.inputs import REFUSALS
 from tfc._serving.compatibility import breaking_changes
 from tfc._serving.endpoint import Endpoint, log
@@ -58,7 +58,7 @@ class Version:
                 fast = _optimized(model) if is_optimized else signature
                 self._endpoints[name] = Endpoint(signature, fast, settings)
             endpoints = self._endpoints.values() if description.assets else ()
-            self._file_readers = {item for item in endpoints if reads_files(item.route)}
+            self._file_readers = {item for item in endpoints if reads_files(item.runner)}
             self._working = self._warm_up(displaced)
         except BaseException:
             self.close()
@@ -85,7 +85,7 @@ class Version:
             names = [name, ""] if name == other._default else [name]
             for ours in (self._endpoints.get(key or self._default or "") for key in names):
                 theirs = other._endpoints[name]
-                changes = breaking_changes(theirs.route, ours.route) if ours else ["it is gone"]
+                changes = breaking_changes(theirs.runner, ours.runner) if ours else ["it is gone"]
                 if summary := "; ".join(changes):
                     raise tfc.errors.FailedPreconditionError(
                         f"the signature {name!r} would break the clients of version {other.number}:"
@@ -143,7 +143,7 @@ class Version:
             endpoint.close()
         self._endpoints.clear()
         self._file_readers.clear()
-        heap.trim()
+        system.trim()
 
     def __enter__(self) -> Self:
         self.requests += 1
@@ -165,7 +165,7 @@ def _optimized(model: tfc.Model) -> tfc.Signature:
     """Return the default signature by its fastest route, or as it is."""
     signature = model.default_signature
     try:
-        if any(route_of(other).has_effects for other in model.signatures.values()):
+        if any(runner_of(other).has_effects for other in model.signatures.values()):
             raise ValueError("the model may change state, which an optimised copy would miss")
         fast = signature.optimize()
     except (*REFUSALS, tfc.errors.Error) as reason:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tfc import EagerTensor, ops
-from tfc._runtime.eager import execute
+from tfc._runtime import eager as execute
 
 INTS, FLOATS = EagerTensor([[1, 2]]), EagerTensor([[1.0, 2.0]])
 

@@ -6,8 +6,8 @@ import tfc
 from tests.support import np, tf
 from tfc._formats import description
 from tfc._runtime.saving.writer import write_saved_model
+from tfc._runtime.session.core import pruned_spec
 from tfc._runtime.session.session import core_of
-from tfc._runtime.session.specs import pruned_spec
 
 
 def rewrite(model, folder, **options):

@@ -11,7 +11,7 @@ from tfc._data.columns import Part
 from tfc._data.tables import arrays, results
 from tfc._data.tables.kept import as_type, from_json
 from tfc._formats.suggest import choices
-from tfc._runtime.signature import Route
+from tfc._runtime.signature import Runner
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
 
@@ -20,18 +20,18 @@ class Layout:
     """Makes record batches of results. The first settles what the model leaves open."""
 
     def __init__(
-        self, route: Route, kept: list[pa.Field | str], binary: Collection[str] = ()
+        self, runner: Runner, kept: list[pa.Field | str], binary: Collection[str] = ()
     ) -> None:
         """A kept column from JSON has only a name, until its values show their type."""
         for name in binary:
-            if name not in route.outputs:
-                raise ValueError(f"no output {name!r}; {choices(name, route.outputs, 'outputs')}")
-        for name, spec in route.outputs.items():
+            if name not in runner.outputs:
+                raise ValueError(f"no output {name!r}; {choices(name, runner.outputs, 'outputs')}")
+        for name, spec in runner.outputs.items():
             if spec.kind == "composite":
                 raise TypeError(f"the output {name!r} is a composite, which no column can hold")
         self._binary, self._is_settled = binary, False
-        self._single = {name for name, s in route.outputs.items() if (s.shape or ())[1:] == (1,)}
-        declared = {name: results.declared_type(spec) for name, spec in route.outputs.items()}
+        self._single = {name for name, s in runner.outputs.items() if (s.shape or ())[1:] == (1,)}
+        declared = {name: results.declared_type(spec) for name, spec in runner.outputs.items()}
         outputs = [
             pa.field(name, kind if name in binary else results.as_text(kind))
             for name, kind in declared.items()

@@ -35,7 +35,7 @@ class StreamScorer:
         batch_size: int | None,
     ) -> None:
         self._stream, self._selection, self._is_size_open = stream, selection, batch_size is None
-        self._batcher = Batcher(selection.route, shared)
+        self._batcher = Batcher(selection.runner, shared)
         check_stored(stream.schema, selection.keep)
         self._sources = selection.sources(stream.names, shared)
         selection.check(self._sources, stream.names, shared, stream.numbers().__contains__)
@@ -100,7 +100,7 @@ def score_mapping(
     """Return the results for Python's columns, and the fields of the kept ones."""
     table = (_Frame if hasattr(type(columns), "isna") else Table)(selection, columns)
     size = batch_size or _SOME_ROWS
-    batcher, rows = Batcher(selection.route, table.scalars), range(table.length)
+    batcher, rows = Batcher(selection.runner, table.scalars), range(table.length)
     arrays = {name: _as_arrow(name, columns[name]) for name in selection.keep}
 
     def parts() -> Iterator[Part]:

@@ -36,10 +36,10 @@ def read_tfrecord(path: Path, name: str, selection: Selection, shared: Collectio
     if selection.likely_names().difference(features, takers, shared):
         features = _later_features(records, min(most, _SEARCH_RECORDS), features)
     # A model that parses no tf.Example would take one for text.
-    is_fit = not features or selection.route.parses_examples
+    is_fit = not features or selection.runner.parses_examples
     is_open = takers and takers[0] not in features and not any(selection.chosen.values())
     record_column = takers[0] if is_fit and is_open else "record"
-    for taker, spec in selection.route.others(shared).items():
+    for taker, spec in selection.runner.others(shared).items():
         if selection.chosen.get(taker, (taker,)) == (record_column,):
             selection.check_features(spec, features)
     if not sample:  # With no record to show its features, it has whichever are asked for.
@@ -62,7 +62,7 @@ def read_tfrecord(path: Path, name: str, selection: Selection, shared: Collectio
 
 def _takers(selection: Selection, shared: Collection[str]) -> list[str]:
     """Return the inputs that parse tf.Examples, or else the only one, if it takes strings."""
-    others = selection.route.others(shared)
+    others = selection.runner.others(shared)
     strings = [name for name, spec in others.items() if spec.dtype is dtypes.string]
     parsers = [name for name in strings if selection.features(others[name])]
     return parsers or (strings if len(others) == 1 else [])

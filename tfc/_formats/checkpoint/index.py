@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tfc import errors
 from tfc._formats import model_files, protos
 from tfc._formats.checkpoint import paths, table
-from tfc._formats.graph_walk import node_of
+from tfc._formats.graphs import node_of
 from tfc._formats.protos import Message
 
 FAULTS_OF_THE_FILES = (

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from tfc._formats.description.specs import Group, SignatureSpec, TensorSpec
 from tfc._formats.dtypes import int32, int64
-from tfc._formats.graph_walk import callees, functions_of, node_of
+from tfc._formats.graphs import callees, functions_of, node_of
 from tfc._formats.protos import MAX_RANK, Message, PartialShape
 
 

@@ -13,7 +13,7 @@ from tfc._formats.description.composite_inputs import find_groups
 from tfc._formats.description.description import CHECKPOINT, DEFAULT_SIGNATURE, Description
 from tfc._formats.description.specs import SignatureSpec, likely_signature
 from tfc._formats.fingerprint import Stamp, stamp_of
-from tfc._formats.graph_walk import node_of
+from tfc._formats.graphs import node_of
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 from tfc._formats import dtypes, protos
 from tfc._formats.dtypes import DType
-from tfc._formats.graph_ends import find_ends
+from tfc._formats.graphs import find_ends
 from tfc._formats.protos import Message, PartialShape
 from tfc._formats.protos.schema import ENUMS
 

@@ -16,7 +16,7 @@ MAX_RANK = 254
 def _message_class(name: str) -> Any:
     from google.protobuf import message_factory
 
-    from tfc._formats.protos.pool import PACKAGE, POOL
+    from tfc._formats.protos.schema import PACKAGE, POOL
 
     return message_factory.GetMessageClass(POOL.FindMessageTypeByName(f"{PACKAGE}.{name}"))
 
@@ -52,7 +52,7 @@ def parse_text(name: str, text: str, *, skip_unknown: bool = False) -> Message:
     """Read the text form, or raise ValueError."""
     from google.protobuf import text_format
 
-    from tfc._formats.protos.pool import POOL
+    from tfc._formats.protos.schema import POOL
 
     try:
         return text_format.Merge(

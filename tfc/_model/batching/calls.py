@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tfc._runtime.signature import Results, Route
+from tfc._runtime.signature import Results, Runner
 from tfc.errors import DeadlineExceededError
 
 if TYPE_CHECKING:
@@ -139,16 +139,16 @@ def _new_pool() -> "Executor":
     return ThreadPoolExecutor(thread_name_prefix="tfc-call")
 
 
-async def run_off_loop(route: Route, inputs: Mapping[str, object]) -> Results:
-    """Do `route.run`, with a timeout that counts from now, both for the caller and for the run."""
-    run = functools.partial(_run_in_time_left, route, inputs, time.monotonic())
-    return await off_loop(run, route.timeout, route.core)
+async def run_off_loop(runner: Runner, inputs: Mapping[str, object]) -> Results:
+    """Do `runner.run`, with a timeout that counts from now, both for the caller and for the run."""
+    run = functools.partial(_run_in_time_left, runner, inputs, time.monotonic())
+    return await off_loop(run, runner.timeout, runner.core)
 
 
-def _run_in_time_left(route: Route, inputs: Mapping[str, object], called: float) -> Results:
-    if route.timeout is not None and (waited := time.monotonic() - called) > _BRIEF_WAIT_SECONDS:
-        route = route.with_timeout(max(route.timeout - waited, _BRIEF_WAIT_SECONDS))
-    return route.run(inputs)
+def _run_in_time_left(runner: Runner, inputs: Mapping[str, object], called: float) -> Results:
+    if runner.timeout is not None and (waited := time.monotonic() - called) > _BRIEF_WAIT_SECONDS:
+        runner = runner.with_timeout(max(runner.timeout - waited, _BRIEF_WAIT_SECONDS))
+    return runner.run(inputs)
 
 
 async def off_loop(run: Callable[[], _Result], timeout: float | None, owner: object) -> _Result:

@@ -1,4 +1,4 @@
-"""A route whose calls share runs: which of them may be joined, and how each gets its own rows."""
+"""A runner whose calls share runs: which of them may be joined, and how each gets its own rows."""
 
 import contextlib
 import functools
@@ -13,7 +13,7 @@ from tfc._formats.description.specs import summary_of
 from tfc._model.batching.batcher import Batcher, Job, Limits
 from tfc._model.batching.calls import run_off_loop
 from tfc._runtime.session import Trace
-from tfc._runtime.signature import Results, Route
+from tfc._runtime.signature import Results, Runner
 from tfc._runtime.signature.inputs import REFUSALS, encode
 from tfc._runtime.tensor import Tensor
 
@@ -27,11 +27,11 @@ class Layout(NamedTuple):
     may_join: bool
 
 
-class BatchedRoute(Route):
+class BatchedRunner(Runner):
     """Its timeout counts from the call, and so includes the wait for a run."""
 
     def __init__(self, joiner: "Joiner", timeout: float | None) -> None:
-        super().__init__(joiner.route.core, joiner.route.spec, timeout)
+        super().__init__(joiner.runner.core, joiner.runner.spec, timeout)
         self.joiner = joiner
 
     def run(self, inputs: Mapping[str, object]) -> Results:
@@ -42,41 +42,41 @@ class BatchedRoute(Route):
         return self.joiner.batcher.call_async(self.joiner.job_of(inputs), self.timeout)
 
     def trace(self, inputs: Mapping[str, object]) -> Trace:
-        return self.joiner.route.with_timeout(self.timeout).trace(inputs)
+        return self.joiner.runner.with_timeout(self.timeout).trace(inputs)
 
-    def select(self, outputs: Collection[str]) -> Route:
-        joiner = Joiner(self.joiner.route.select(outputs), self.joiner.limits)
-        return BatchedRoute(joiner, self.timeout)
+    def select(self, outputs: Collection[str]) -> Runner:
+        joiner = Joiner(self.joiner.runner.select(outputs), self.joiner.limits)
+        return BatchedRunner(joiner, self.timeout)
 
-    def with_timeout(self, timeout: float | None) -> Route:
-        return BatchedRoute(self.joiner, timeout)
-
-
-def async_runner(route: Route) -> Callable[[Mapping[str, object]], Awaitable[Results]]:
-    if isinstance(route, BatchedRoute):
-        return route.run_async
-    return functools.partial(run_off_loop, route)
+    def with_timeout(self, timeout: float | None) -> Runner:
+        return BatchedRunner(self.joiner, timeout)
 
 
-def batched(route: Route, limits: Limits) -> BatchedRoute:
-    """Return `route` with a new queue, or raise ValueError if its calls cannot be joined."""
-    plain = route.joiner.route if isinstance(route, BatchedRoute) else route.with_timeout(None)
-    return BatchedRoute(Joiner(plain, limits), route.timeout)
+def async_runner(runner: Runner) -> Callable[[Mapping[str, object]], Awaitable[Results]]:
+    if isinstance(runner, BatchedRunner):
+        return runner.run_async
+    return functools.partial(run_off_loop, runner)
+
+
+def batched(runner: Runner, limits: Limits) -> BatchedRunner:
+    """Return `runner` with a new queue, or raise ValueError if its calls cannot be joined."""
+    plain = runner.joiner.runner if isinstance(runner, BatchedRunner) else runner.with_timeout(None)
+    return BatchedRunner(Joiner(plain, limits), runner.timeout)
 
 
 class Joiner:
-    """What a batched route shares with its copies that have other timeouts."""
+    """What a batched runner shares with its copies that have other timeouts."""
 
-    def __init__(self, route: Route, limits: Limits) -> None:
-        self.route, self.limits = route, limits
-        self._runs = _Runs(route)
+    def __init__(self, runner: Runner, limits: Limits) -> None:
+        self.runner, self.limits = runner, limits
+        self._runs = _Runs(runner)
         self.batcher = Batcher(self._runs, limits)
-        if reason := _why_not(route):
+        if reason := _why_not(runner):
             raise ValueError(
-                f"calls of the signature {route.spec.name!r} cannot be joined: {reason}"
+                f"calls of the signature {runner.spec.name!r} cannot be joined: {reason}"
             )
         with contextlib.suppress(*REFUSALS):  # Now, so that no call waits for the proof.
-            self._runs.layout(tuple(route.required(())))
+            self._runs.layout(tuple(runner.required(())))
 
     def job_of(self, inputs: Mapping[str, object]) -> Job:
         """Encode a call. One that is wrong or unusual runs alone, as it would with no batching."""
@@ -95,26 +95,26 @@ class Joiner:
         return Job(feeds, rows, tuple(kind) if rows and layout.may_join else object())
 
 
-def _why_not(route: Route) -> str | None:
-    if route.has_effects:
+def _why_not(runner: Runner) -> str | None:
+    if runner.has_effects:
         return "it may change state, as by writing a variable or drawing random numbers"
-    inputs = {name: item.spec for name, item in route.describe().items()}
+    inputs = {name: item.spec for name, item in runner.describe().items()}
     if not any(map(takes_any_batch, inputs.values())):
         listed = ", ".join(f"{name!r} is {summary_of(spec)}" for name, spec in inputs.items())
         return f"no input has a batch axis, a first one of any size; {listed or 'there is none'}"
-    for name, spec in route.outputs.items():
+    for name, spec in runner.outputs.items():
         if not takes_any_batch(spec):
             return f"the output {name!r} is {summary_of(spec)}, with no batch axis; select others"
     return None
 
 
-def _layout(route: Route, names: tuple[str, ...]) -> Layout:
-    inputs = route.describe(names)
-    wholes = {item.members for item in route.describe().values()}
+def _layout(runner: Runner, names: tuple[str, ...]) -> Layout:
+    inputs = runner.describe(names)
+    wholes = {item.members for item in runner.describe().values()}
     if not all(inputs[name].members in wholes for name in names):
         raise ValueError("the first axis of a part of a sparse or ragged value counts no rows")
     joined = [name for name in names if takes_any_batch(inputs[name].spec)]
-    mixing = mixing_of(route, names, joined)
+    mixing = mixing_of(runner, names, joined)
     ordered = [(name, inputs[name].spec, name in joined) for name in sorted(names)]
     return Layout(ordered, mixing, not mixing.always_mixes())
 
@@ -127,12 +127,12 @@ def _contents(value: object) -> Hashable:
 class _Runs:
     """Runs jobs together. It stands apart from `Joiner` so that they form no reference cycle."""
 
-    def __init__(self, route: Route) -> None:
-        self._route = route
-        self.layout = functools.lru_cache(maxsize=64)(functools.partial(_layout, route))
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self.layout = functools.lru_cache(maxsize=64)(functools.partial(_layout, runner))
 
     def __call__(self, jobs: list[Job], timeout: float | None) -> list[Results]:
-        timed = self._route if timeout is None else self._route.with_timeout(timeout)
+        timed = self._runner if timeout is None else self._runner.with_timeout(timeout)
         if len(jobs) == 1:
             return [timed.run(jobs[0].inputs)]
         layout = self.layout(tuple(feeds := dict(jobs[0].inputs)))

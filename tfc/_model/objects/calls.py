@@ -12,12 +12,11 @@ from tfc._model.objects.program import Call, Program
 from tfc._model.objects.traces import Trace
 from tfc._model.objects.variable import Variable, handle_of
 from tfc._runtime.graph import Operation
-from tfc._runtime.graph.base import raw_graph
-from tfc._runtime.graph.effects import changes_state, ops_run
-from tfc._runtime.graph.operation import raw_ends
+from tfc._runtime.graph.dependencies import changes_state, ops_run
+from tfc._runtime.graph.operation import raw_ends, raw_graph
 from tfc._runtime.session.step import Feed
-from tfc._runtime.signature.feeds import assemble
 from tfc._runtime.signature.inputs import REFUSALS
+from tfc._runtime.signature.runner import assemble
 from tfc._runtime.tensor import Tensor
 
 _MOST_LINKED_SINGLY = 8

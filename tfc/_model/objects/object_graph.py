@@ -38,23 +38,23 @@ class ObjectGraph:
         return traces_of(self.nodes[number], self.concrete_functions)
 
     @functools.cached_property
-    def routes(self) -> dict[int, tuple[str, ...]]:
+    def runners(self) -> dict[int, tuple[str, ...]]:
         """The first of the shortest ways from the root to each object, as names of children."""
-        routes: dict[int, tuple[str, ...]] = {ROOT: ()}
-        pending = collections.deque(routes)
+        runners: dict[int, tuple[str, ...]] = {ROOT: ()}
+        pending = collections.deque(runners)
         while pending:
             parent = pending.popleft()
             for name, child in self.children(parent).items():
-                if child not in routes:
-                    routes[child] = (*routes[parent], name)
+                if child not in runners:
+                    runners[child] = (*runners[parent], name)
                     pending.append(child)
-        return routes
+        return runners
 
     @functools.cached_property
     def paths(self) -> dict[int, str]:
         """What the checkpoint calls each object. An optimizer's slots are no one's children."""
-        paths = {number: "/".join(map(_escaped, route)) for number, route in self.routes.items()}
-        for optimizer in self.routes:
+        paths = {number: "/".join(map(_escaped, runner)) for number, runner in self.runners.items()}
+        for optimizer in self.runners:
             for slot in self.nodes[optimizer].slot_variables:
                 parts = paths[slot.original_variable_node_id], ".OPTIMIZER_SLOT", paths[optimizer]
                 paths[slot.slot_variable_node_id] = "/".join([*parts, _escaped(slot.slot_name)])

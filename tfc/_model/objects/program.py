@@ -18,8 +18,7 @@ from tfc._model.objects.object_graph import ObjectGraph
 from tfc._model.objects.variable import Variable
 from tfc._model.objects.variables import graph_variables, make_variables, saved_variables
 from tfc._runtime.graph import Operation, Output
-from tfc._runtime.graph.base import raw_graph
-from tfc._runtime.graph.operation import raw_output
+from tfc._runtime.graph.operation import raw_graph, raw_output
 from tfc._runtime.session.core import SessionCore
 from tfc._runtime.tensor import Tensor
 

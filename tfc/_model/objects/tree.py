@@ -53,7 +53,7 @@ class Tree:
                 return tuple(self._items(children))
         if (known := self._made.get(number)) and (made := known()):
             return made
-        name = ".".join(self._objects.routes[number]) or "root"
+        name = ".".join(self._objects.runners[number]) or "root"
         if kind == "function":
             made = SavedFunction(self._program, name, self._objects.traces(number))
         else:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from tfc._formats import protos
 from tfc._formats.description import Description
 from tfc._formats.dtypes import dtype_of_code
-from tfc._formats.graph_ends import VARIABLE_OPS
-from tfc._formats.graph_walk import node_of
+from tfc._formats.graphs import VARIABLE_OPS, node_of
 from tfc._model.objects.bank import Bank
 from tfc._model.objects.object_graph import ObjectGraph
 from tfc._model.objects.variable import Variable, VariableSpec

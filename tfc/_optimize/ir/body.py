@@ -8,7 +8,7 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from tfc._formats.dtypes import DType
-from tfc._formats.graph_walk import reach
+from tfc._formats.graphs import reach
 from tfc._optimize.ir.node import Node, Ref
 
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from tfc._capi import registry
+from tfc._capi import graph
 from tfc._formats import protos
 from tfc._formats.dtypes import DType, Kind, dtype_of_code, kind_of
 from tfc._formats.protos import Message
@@ -42,7 +42,7 @@ class Ref(NamedTuple):
 
 @functools.cache
 def op_definition(op: str) -> Message:
-    if (data := registry.op_def(op)) is None:
+    if (data := graph.op_def(op)) is None:
         raise UnsupportedError(f"this libtensorflow has no op {op}")
     return protos.parse("OpDef", data)
 

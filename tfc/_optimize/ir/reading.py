@@ -7,7 +7,7 @@ from tfc._formats.dtypes import dtype_of_code
 from tfc._formats.protos import Message
 from tfc._optimize.ir.body import Body
 from tfc._optimize.ir.node import Node, Ref, UnsupportedError, is_opaque
-from tfc._runtime.graph.importing import split_name
+from tfc._runtime.graph.graph import split_name
 from tfc._runtime.tensor import Tensor, proto
 
 _KEPT_PRIVATE_ATTRS = {"_kernel", "_lower_using_switch_merge", "_XlaMustCompile"}

@@ -1,7 +1,7 @@
 """Removes the nodes and control edges that do nothing, which hide patterns from other passes."""
 
 from tfc._formats.dtypes import float32, float64
-from tfc._formats.graph_walk import reach
+from tfc._formats.graphs import reach
 from tfc._optimize.ir import Body, Node, Ref
 
 _COPIES = frozenset({"Identity", "IdentityN", "StopGradient", "PreventGradient", "Snapshot"})

@@ -4,7 +4,7 @@ A Snapshot between the two copies nothing. The other passes would drop it, so th
 """
 
 from tfc._optimize.ir import Body, Node
-from tfc._runtime.graph.residuals import fusable_sums
+from tfc._runtime.graph.kernels import fusable_sums
 
 
 def keep_sums_apart(body: Body) -> None:

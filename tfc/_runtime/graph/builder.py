@@ -6,14 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 from tfc._capi import graph as capi
 from tfc._formats.dtypes import REFERENCE_OFFSET
-from tfc._runtime.graph.base import checked_name, naming_lock, raw_graph, unused_name
 from tfc._runtime.graph.kernels import check_kernel
-from tfc._runtime.graph.operation import Operation, Output, operation_of, raw_operation, raw_output
+from tfc._runtime.graph.operation import (
+    Operation,
+    Output,
+    checked_name,
+    naming_lock,
+    operation_of,
+    raw_graph,
+    raw_operation,
+    raw_output,
+    unused_name,
+)
 from tfc._runtime.ops import attributes
-from tfc._runtime.ops.call import OpCall
-from tfc._runtime.ops.devices import device_name
+from tfc._runtime.ops.call import OpCall, blaming, device_name
 from tfc._runtime.ops.function import library_of
-from tfc._runtime.ops.inputs import blaming
 from tfc._runtime.ops.registry import definition_of, op_names
 from tfc._runtime.tensor import Tensor
 

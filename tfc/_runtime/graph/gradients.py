@@ -5,10 +5,16 @@ from typing import TYPE_CHECKING
 
 from tfc._capi import graph as capi
 from tfc._formats.dtypes import Kind, kind_of
-from tfc._formats.graph_walk import reach
+from tfc._formats.graphs import reach
 from tfc._formats.protos import PartialShape
-from tfc._runtime.graph.base import naming_lock, raw_graph
-from tfc._runtime.graph.operation import Output, output_of, raw_ends, raw_output
+from tfc._runtime.graph.operation import (
+    Output,
+    naming_lock,
+    output_of,
+    raw_ends,
+    raw_graph,
+    raw_output,
+)
 from tfc.errors import UnimplementedError
 
 if TYPE_CHECKING:

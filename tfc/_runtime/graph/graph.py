@@ -1,25 +1,76 @@
 """The public Graph. What adds nodes is imported on first use, since a model needs none of it."""
 
+import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from tfc._capi import graph as capi
+from tfc._capi.graph import RawGraph
 from tfc._capi.onednn import safe_graph_def
+from tfc._formats import model_files, protos
 from tfc._formats.model_files import StrPath
 from tfc._formats.suggest import choices, quoted
-from tfc._runtime.graph.base import GraphBase, checked_name
 from tfc._runtime.graph.dependencies import unfed_placeholders, upstream
-from tfc._runtime.graph.importing import (
-    GraphDefLike,
-    binary_graph_def,
-    check_names_free,
-    check_read,
-    split_name,
+from tfc._runtime.graph.operation import (
+    GraphBase,
+    Operation,
+    Output,
+    checked_name,
+    operation_of,
+    raw_ends,
+    raw_output,
 )
-from tfc._runtime.graph.operation import Operation, Output, operation_of, raw_ends, raw_output
-from tfc._runtime.ops.function import Function, library_of
-from tfc._runtime.ops.linking import without_clashes
+from tfc._runtime.ops.function import Function, library_of, without_clashes
+from tfc.errors import InvalidArgumentError
+
+GraphDefLike: TypeAlias = bytes | bytearray | memoryview | str | os.PathLike[str]
+
+
+def split_name(name: str) -> tuple[str, int]:
+    """Return the node and the index in a tensor's name."""
+    if not isinstance(name, str):
+        raise TypeError(f"expected an Output or the name of one, not {type(name).__name__}")
+    if not (parts := re.fullmatch(r"([^:]*)(?::([0-9]{1,9}))?", name)):
+        raise ValueError(f"{name!r} is not a tensor name, such as 'x:0'")
+    return parts[1], int(parts[2] or 0)
+
+
+def binary_graph_def(data: Any) -> bytes:
+    if isinstance(data, os.PathLike):
+        return protos.serialize(model_files.read_graph_def(data))
+    if isinstance(data, str):
+        if re.fullmatch(r"[^\n#{}<>]+\.pb(txt)?", data):
+            raise ValueError(f"a str is the text of a GraphDef; for a file, pass Path({data!r})")
+        return protos.serialize(protos.parse_text("GraphDef", data.removeprefix("\ufeff")))
+    if hasattr(data, "SerializeToString"):
+        return protos.serialize(data)
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"a GraphDef is bytes, text or a Path, not {type(data).__name__}")
+    protos.check_size(memoryview(data).nbytes, "the GraphDef")
+    return bytes(data)
+
+
+def check_read(tensors: Iterable[tuple[str, int]], graph_def: bytes) -> None:
+    """TensorFlow would ignore a misspelt key of an input map."""
+    nodes = protos.parse("GraphDef", graph_def).node
+    read = {split_name(name) for node in nodes for name in node.input if not name.startswith("^")}
+    for node, index in tensors:
+        if (node, index) not in read:
+            names = sorted(f"{name}:{i}" for name, i in read)
+            known = choices(node, names, "tensors that it reads")
+            raise ValueError(f"nothing in the GraphDef reads '{node}:{index}'; {known}")
+
+
+def check_names_free(graph: RawGraph, prefix: str, graph_def: bytes) -> None:
+    """With a prefix, TensorFlow would give two nodes one name."""
+    if not any(graph.operations()):
+        return
+    for node in protos.parse("GraphDef", graph_def).node:
+        if graph.find(name := f"{prefix.removesuffix('/')}/{node.name}"):
+            raise InvalidArgumentError(f"the graph already has a node {name!r}; use another prefix")
+
 
 if TYPE_CHECKING:
     from tfc._runtime.graph.builder import GraphOps

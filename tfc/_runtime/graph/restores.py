@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from tfc._formats.graph_walk import callees, functions_of, node_of, upstream_among
+from tfc._formats.graphs import callees, functions_of, node_of, upstream_among
 from tfc._formats.protos import Message
 
 

@@ -1,17 +1,95 @@
 """Checking a call of an op against its definition, and converting its arguments, for both modes."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
 from tfc._capi import native
-from tfc._formats.dtypes import DType
+from tfc._formats.dtypes import DType, Kind, complex128, float32, float64, int32, int64, kind_of
 from tfc._formats.suggest import choices, quoted
 from tfc._runtime.ops import attributes
-from tfc._runtime.ops.definition import OpDefinition, Port
-from tfc._runtime.ops.function import Function
-from tfc._runtime.ops.inputs import Input, blaming, choose_dtype
-from tfc._runtime.ops.linking import link
+from tfc._runtime.ops.function import Function, link
+from tfc._runtime.ops.registry import OpDefinition, Port
+from tfc._runtime.tensor import Tensor
+from tfc._runtime.tensor.elements import common_dtype_of
+
+# What a plain number becomes when the op does not take its usual dtype.
+_FALLBACKS = (int32, int64, float32, float64, complex128)
+
+
+@contextmanager
+def blaming(label: str) -> Iterator[None]:
+    """Start the message of a caller's mistake with `label`."""
+    try:
+        yield
+    except (TypeError, ValueError, OverflowError) as error:
+        kind = next(cls for cls in (TypeError, OverflowError, ValueError) if isinstance(error, cls))
+        raise kind(f"{label}: {str(error).removeprefix(label).lstrip(': ')}") from None
+
+
+class Input:
+    """The value for one input tensor.
+
+    An operand is the mode's own kind of tensor, whose dtype is never converted.
+    """
+
+    def __init__(self, value: Any, label: str, operand_class: type) -> None:
+        self.value = value
+        self.label = label
+        self.is_operand = issubclass(type(value), operand_class)
+        self._last_encoding: Tensor | None = None
+
+    def converted(self, dtype: DType | None) -> Any:
+        """Return the operand, or else a Tensor."""
+        if self.is_operand:
+            if dtype and (own := self.value.dtype) is not dtype:
+                raise TypeError(f"{self.label} is {own}, but must be {dtype}; use Cast")
+            return self.value
+        if dtype and kind_of(dtype) is Kind.OPAQUE and not isinstance(self.value, Tensor):
+            given = type(self.value).__name__
+            raise TypeError(f"{self.label} takes a {dtype} that another op made, not {given}")
+        tensor = self._last_encoding
+        if tensor is None or (dtype and tensor.dtype is not dtype):
+            tensor = self._last_encoding = native.prepare_feed(self.value, dtype, self.label)
+        return tensor
+
+    def converts_to(self, dtype: DType) -> bool:
+        try:
+            self.converted(dtype)
+        except (TypeError, OverflowError):
+            return False
+        return True
+
+
+def choose_dtype(inputs: Sequence[Input], default: DType | None, allowed: list[DType]) -> DType:
+    """Return the one dtype for `inputs`. An op that takes any has none `allowed`.
+
+    Operands decide, or else arrays, or else the widest Python value. The last two give way if the
+    op needs another dtype.
+    """
+    if operand := next((item for item in inputs if item.is_operand), None):
+        own: DType = operand.value.dtype
+        return own
+    if not inputs:
+        return default or next(iter(allowed), float32)
+    if arrays := [item for item in inputs if hasattr(item.value, "dtype")]:
+        dtypes = list(dict.fromkeys(item.converted(None).dtype for item in arrays))
+        with blaming(arrays[0].label):
+            own = common_dtype_of(dtypes)
+        candidates = [own, default, *_FALLBACKS] if allowed else [own]
+    else:
+        tensors = [item.converted(None) for item in inputs]
+        dtypes = [tensor.dtype for tensor in tensors if tensor.size] or [tensors[0].dtype]
+        own = max(dtypes, key=lambda dtype: (kind_of(dtype), dtype.as_numpy_dtype.itemsize))
+        candidates = [own, default, *_FALLBACKS, *allowed] if allowed else [default, own]
+    for dtype in filter(None, candidates):
+        is_taken = not allowed or dtype in allowed
+        if is_taken and (dtype is own or all(item.converts_to(dtype) for item in inputs)):
+            return dtype
+    return own
+
 
 # Their functions return `Tout`. If one does not, some of these abort and others invent outputs.
 _CALLERS = {
@@ -169,3 +247,19 @@ def _bind(
     if missing:
         raise TypeError(f"{op.name} is missing {quoted(missing)}")
     return arguments
+
+
+_DEVICE = re.compile(
+    r"(?:/job:localhost(?:/replica:0)?(?:/task:0)?/|/)?(?:device:)?"
+    r"(?P<type>(?!(?:job|replica|task)\b)[a-z]\w*)(?::(?P<index>\d{1,6}|\*))?",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+def device_name(device: object) -> str:
+    """Return ``"/device:CPU:0"`` for that, ``"/cpu:0"``, ``"CPU:0"``, ``"cpu"`` and the like."""
+    if not isinstance(device, str):
+        raise TypeError(f"a device is a str, such as 'CPU:0', not {type(device).__name__}")
+    if not (parts := _DEVICE.fullmatch(device)):
+        raise ValueError(f"{device!r} is not a device of this process, such as 'CPU:0'")
+    return f"/device:{parts['type'].upper()}:{parts['index'] or 0}"

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfc._capi.renaming import exchange
+from tfc._capi.system import exchange
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
 
 MODEL_PARTS = (

@@ -13,7 +13,7 @@ from tfc._formats.description import Description, SignatureSpec, read
 from tfc._formats.description.description import CHECKPOINT
 from tfc._formats.dtypes import dtype_of_code
 from tfc._formats.fingerprint import Fingerprint
-from tfc._formats.graph_walk import node_of
+from tfc._formats.graphs import node_of
 from tfc._formats.model_files import StrPath
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted

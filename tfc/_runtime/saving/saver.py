@@ -12,7 +12,7 @@ from tfc import errors
 from tfc._formats import protos
 from tfc._formats.checkpoint.index import Place
 from tfc._formats.dtypes import resource, string
-from tfc._formats.graph_ends import VARIABLE_OPS
+from tfc._formats.graphs import VARIABLE_OPS
 from tfc._formats.protos import Message
 from tfc._runtime.graph import Graph, Operation, Output
 from tfc._runtime.saving.tables import Table, tables_among

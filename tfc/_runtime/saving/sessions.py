@@ -6,8 +6,7 @@ from tfc._formats.description import SignatureSpec, Tags
 from tfc._formats.description.reading import NOT_SIGNATURES, as_tags
 from tfc._formats.model_files import StrPath
 from tfc._runtime.saving.writer import write_saved_model
-from tfc._runtime.session.core import SessionCore
-from tfc._runtime.session.specs import Tensors, pruned_spec
+from tfc._runtime.session.core import SessionCore, Tensors, pruned_spec
 
 
 def save_session(

@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterable
 from tfc import errors
 from tfc._capi.graph import name_of
 from tfc._formats.description import SignatureSpec
-from tfc._formats.graph_ends import VARIABLE_OPS
+from tfc._formats.graphs import VARIABLE_OPS
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph, Operation
 from tfc._runtime.graph.dependencies import upstream
 from tfc._runtime.graph.operation import raw_ends
 from tfc._runtime.saving.saver import add_once
 from tfc._runtime.saving.tables import tables_among
-from tfc._runtime.session.core import SessionCore
-from tfc._runtime.session.specs import ends_of
+from tfc._runtime.session.core import SessionCore, ends_of
 
 
 def nodes_to_save(

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from tfc._formats import dtypes
 from tfc._formats.dtypes import DType
-from tfc._formats.graph_walk import with_bodies
+from tfc._formats.graphs import with_bodies
 from tfc._runtime.graph import Graph, Operation
-from tfc._runtime.graph.base import raw_graph
 from tfc._runtime.graph.dependencies import function_defs, node_defs
-from tfc._runtime.graph.operation import raw_operation
+from tfc._runtime.graph.operation import raw_graph, raw_operation
 
 _STATIC = "HashTable"
 _KINDS = (_STATIC, "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")

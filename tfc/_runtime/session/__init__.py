@@ -1,8 +1,7 @@
 """Running graphs."""
 
 from tfc._runtime.session.config import Config
-from tfc._runtime.session.partial import PartialRun
-from tfc._runtime.session.session import Device, Session
+from tfc._runtime.session.session import Device, PartialRun, Session
 from tfc._runtime.session.step import Step
 from tfc._runtime.session.trace import OpTime, Trace
 

@@ -1,37 +1,80 @@
 """The inside of a Session, for the layers that run a graph through one."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from tfc import errors
 from tfc._capi.graph import name_of
 from tfc._capi.onednn import turn_fusion_off
 from tfc._capi.session import RawSession, RunExtras
 from tfc._formats import protos
-from tfc._formats.graph_ends import VARIABLE_OPS
+from tfc._formats.description import SignatureSpec, TensorSpec
+from tfc._formats.dtypes import Kind, kind_of
+from tfc._formats.graphs import VARIABLE_OPS
 from tfc._formats.locks import ProcessLock
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph, Operation, Output
-from tfc._runtime.graph.base import raw_graph
-from tfc._runtime.graph.dependencies import function_defs, node_defs, upstream
+from tfc._runtime.graph.dependencies import function_defs, node_defs, unfed_placeholders, upstream
+from tfc._runtime.graph.graph import outputs_named
 from tfc._runtime.graph.kernels import has_grouped_convolution, unplaceable_ops
-from tfc._runtime.graph.operation import raw_ends
-from tfc._runtime.session.config import Config, is_inline, run_options
-from tfc._runtime.session.fetches import (
-    Names,
-    as_array,
-    as_feeds,
-    as_tuple,
-    leaves_of,
-    map_nested,
-    resolve,
-)
+from tfc._runtime.graph.operation import raw_ends, raw_graph
+from tfc._runtime.session.config import Config, is_inline, prepare_pools, run_options
 from tfc._runtime.session.ledger import Ledger, run_kind
-from tfc._runtime.session.pools import prepare_pools
 from tfc._runtime.session.step import Feed, ResolvedRun
 from tfc._runtime.tensor import Tensor
+
+Name: TypeAlias = str | Output | Operation
+Names: TypeAlias = Name | Iterable[Name]
+
+MAX_DEPTH = 100
+
+
+def map_nested(function: Callable[[Name], object], nested: Any, depth: int = 0) -> Any:
+    if isinstance(nested, str | Output | Operation):
+        return function(nested)
+    if depth == MAX_DEPTH:
+        raise ValueError(f"the fetches are nested over {MAX_DEPTH} deep, or contain themselves")
+    if isinstance(nested, Mapping):
+        return {key: map_nested(function, item, depth + 1) for key, item in nested.items()}
+    if not isinstance(nested, list | tuple):
+        raise TypeError(
+            "a fetch is a name, an Output or an Operation, or a list, tuple or dict of those, "
+            f"not {type(nested).__name__}"
+        )
+    items = [map_nested(function, item, depth + 1) for item in nested]
+    return items if isinstance(nested, list) else getattr(nested, "_make", tuple)(items)
+
+
+def leaves_of(nested: object) -> tuple[Name, ...]:
+    leaves: list[Name] = []
+    map_nested(leaves.append, nested)
+    return tuple(leaves)
+
+
+def as_feeds(feed_dict: Mapping[Any, object] | None) -> dict[Any, object]:
+    if not isinstance(feed_dict, Mapping | None):
+        raise TypeError(f"feeds are a mapping of names to values, not {type(feed_dict).__name__}")
+    return dict(feed_dict or ())
+
+
+def as_tuple(names: Names) -> tuple[Name, ...]:
+    return (names,) if isinstance(names, str | Output | Operation) else tuple(names)
+
+
+def resolve(graph: Graph, name: Name) -> Output | Operation:
+    """Return the tensor that `name` means, or the operation if that has no outputs."""
+    if isinstance(name, Operation):
+        return graph.operation(name)
+    if isinstance(name, str) and ":" not in name and not graph.operation(name).outputs:
+        return graph.operation(name)
+    return graph.output(name)
+
+
+def as_array(tensor: Tensor) -> object:
+    return tensor if kind_of(tensor.dtype) is Kind.OPAQUE else tensor.numpy()
+
 
 MOST_REMEMBERED = 256
 _REFERENCE_VARIABLES = {*VARIABLE_OPS} - {"VarHandleOp"}
@@ -180,3 +223,49 @@ class SessionCore:
     def close(self) -> None:
         with self._lock():
             self.raw.close()
+
+
+Tensors: TypeAlias = Mapping[str, Name | TensorSpec] | TensorSpec | Names
+"""By key; or in a list or alone, with their names as the keys."""
+
+
+def pruned_spec(core: SessionCore, name: str, inputs: Tensors, outputs: Tensors) -> SignatureSpec:
+    """Describe any tensors as a signature, and refuse one that no call could run."""
+    graph = core.graph
+    spec = SignatureSpec(name, specs_of(graph, inputs), specs_of(graph, outputs))
+    if not spec.outputs:
+        raise ValueError("a signature needs at least one output")
+    if odd := [key for key, item in spec.inputs.items() if item.kind == "operation"]:
+        raise ValueError(f"the input {odd[0]!r} is an operation, but only a tensor can be fed")
+    fed = outputs_named(graph, (n for item in spec.inputs.values() for n in item.tensor_names))
+    core.check_runnable(fed, ends := ends_of(graph, spec.outputs.values()))
+    if unfed := unfed_placeholders(raw_ends(ends), raw_ends(fed)):
+        raise ValueError(f"the outputs also depend on {quoted(unfed)}; add to the inputs")
+    return spec
+
+
+def ends_of(graph: Graph, items: Iterable[TensorSpec]) -> list[Output | Operation]:
+    return [
+        graph.operation(name) if item.kind == "operation" else graph.output(name)
+        for item in items
+        for name in item.tensor_names
+    ]
+
+
+def specs_of(graph: Graph, tensors: Tensors) -> dict[str, TensorSpec]:
+    if not isinstance(tensors, Mapping):
+        listed = (tensors,) if isinstance(tensors, TensorSpec) else as_tuple(tensors)
+        pairs = [(name, _spec_of(graph, name)) for name in listed]
+        return {n if isinstance(n, str) else spec.tensor_names[0]: spec for n, spec in pairs}
+    if odd := [key for key in tensors if not isinstance(key, str)]:
+        raise TypeError(f"the key of an input or output is a str, not {odd[0]!r}")
+    return {key: _spec_of(graph, item) for key, item in tensors.items()}
+
+
+def _spec_of(graph: Graph, item: Name | TensorSpec) -> TensorSpec:
+    if isinstance(item, TensorSpec):
+        ends_of(graph, [item])  # Refuses the names that this graph lacks.
+        return item
+    if isinstance(end := resolve(graph, item), Operation):
+        return TensorSpec(None, None, "operation", (end.name,))
+    return TensorSpec(end.dtype, end.shape, "dense", (end.name,))

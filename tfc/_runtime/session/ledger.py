@@ -13,12 +13,17 @@ from typing import NamedTuple
 from tfc._capi.graph import RawGraph, RawOperation, RawOutput, dtype_code_of, inputs_of, type_of
 from tfc._capi.native import RawStep
 from tfc._formats import dtypes
-from tfc._formats.graph_ends import VARIABLE_OPS
-from tfc._formats.graph_walk import with_bodies
+from tfc._formats.graphs import VARIABLE_OPS, with_bodies
 from tfc._formats.locks import ProcessLock
 from tfc._runtime.graph import Operation, Output
-from tfc._runtime.graph.dependencies import function_defs, node_defs, upstream
-from tfc._runtime.graph.effects import changes_session, takes_memory, writes_saveable
+from tfc._runtime.graph.dependencies import (
+    changes_session,
+    function_defs,
+    node_defs,
+    takes_memory,
+    upstream,
+    writes_saveable,
+)
 from tfc._runtime.graph.operation import raw_ends
 
 _POLL_SECONDS = 0.001

@@ -12,7 +12,7 @@ from tfc._formats.protos import PartialShape
 from tfc._runtime.graph import Operation, Output
 from tfc._runtime.graph.operation import raw_operation, raw_output
 from tfc._runtime.session.ledger import Ledger, run_kind
-from tfc._runtime.tensor import Tensor, raw
+from tfc._runtime.tensor import Tensor, memory
 
 
 class Feed(NamedTuple):
@@ -123,7 +123,7 @@ def _same(first: Tensor, second: Tensor) -> bool:
         return first is second
     if first.dtype is dtypes.string:
         return bool(first.tolist() == second.tolist())
-    return raw.bytes_view(first) == raw.bytes_view(second)
+    return memory.bytes_view(first) == memory.bytes_view(second)
 
 
 def _echo(tensor: Tensor) -> Tensor:

@@ -3,17 +3,25 @@
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias, TypeGuard
 
+import numpy as np
+
 from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.description.composite_inputs import Input, whole_inputs
 from tfc._formats.description.specs import SPARSE_PARTS
+from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._formats.suggest import choices, quoted
 from tfc._runtime.tensor import Tensor
-from tfc._runtime.tensor.composite_values import encode_part, nesting
-from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor, as_composite
-from tfc._runtime.tensor.ragged import ragged_parts
+from tfc._runtime.tensor.composites import (
+    RaggedTensor,
+    SparseTensor,
+    as_composite,
+    encode_part,
+    nesting,
+    ragged_parts,
+    sparse_parts,
+)
 from tfc._runtime.tensor.refusals import feed_shape_error
 from tfc._runtime.tensor.shapes import fits
-from tfc._runtime.tensor.sparse import sparse_parts
 
 Parts: TypeAlias = dict[str, tuple[object, ...]]
 """For each input, a value for each of its tensors."""
@@ -165,3 +173,33 @@ def _ragged(value: object, spec: TensorSpec) -> RaggedTensor:
     if (count := len(ragged.nested_row_splits)) != rank:
         raise ValueError(f"the number of ragged axes is {count}, but must be {rank}")
     return ragged
+
+
+def generate(spec: TensorSpec, batch_size: int) -> Any:
+    """Return a value with `batch_size` rows if that is open, and 1 for other unknown sizes."""
+    if spec.dtype is None or spec.kind not in ("dense", "sparse", "ragged"):
+        raise ValueError("no value can be generated")
+    axes = 1 if spec.kind == "dense" else 2
+    declared = (None,) * axes if spec.shape is None else spec.shape
+    shape = [
+        size if size is not None else 1 if axis else batch_size
+        for axis, size in enumerate(declared)
+    ]
+    if spec.kind == "sparse":
+        count = shape[0] if shape and all(shape) else 0
+        indices = np.zeros((count, len(shape)), np.int64)
+        indices[:, :1] = np.arange(count)[:, None]
+        return SparseTensor(indices, _dense([count], spec.dtype), shape)
+    depth = len(spec.tensor_names) - 1
+    value: Any = _dense(shape[:1] + shape[1 + depth :], spec.dtype)
+    for _ in range(depth):
+        value = RaggedTensor(value, np.arange(shape[0] + 1))
+    return value
+
+
+def _dense(shape: list[int], dtype: DType) -> Tensor:
+    """Floats are random, as zeros may take a short cut. Zero is the one sure index or id."""
+    tensor = Tensor.zeros(shape, dtype)
+    if kind_of(dtype) is Kind.REAL:
+        tensor.numpy()[...] = np.random.default_rng(0).random(shape, np.float32)
+    return tensor

@@ -1,6 +1,7 @@
-"""TensorProto, in its two forms: one block of ``tensor_content``, or a typed field of values."""
+"""Tensors as protocol buffers: TensorProto, and the features of a tf.Example."""
 
 import math
+from collections.abc import Mapping
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ from tfc._capi.native import TensorBase
 from tfc._formats import dtypes, protos
 from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._formats.protos import Message
-from tfc._runtime.tensor import raw
+from tfc._runtime.tensor import memory
 from tfc._runtime.tensor.elements import element_size
 from tfc._runtime.tensor.refusals import opaque_error
 from tfc._runtime.tensor.shapes import Shape, as_shape
@@ -44,7 +45,7 @@ def _field_of(dtype: DType) -> tuple[str, DType]:
 def to_message(tensor: TensorBase, form: str | None = None) -> Message:
     if form not in (None, "content", "fields"):
         raise ValueError(f"the form of a TensorProto is 'content' or 'fields', not {form!r}")
-    values = raw.flat_view(tensor)
+    values = memory.flat_view(tensor)
     is_string = tensor.dtype is dtypes.string
     protos.check_size(sum(map(len, values)) if is_string else values.nbytes, "the tensor")
     message = protos.new(
@@ -92,7 +93,7 @@ def from_message(cls: type[_Tensor], message: Message) -> _Tensor:
         return _repeat_last_string(cls, strings, shape)
     tensor: _Tensor = native.allocate(dtype, shape, not filled)
     if content:
-        raw.fill(tensor, content)
+        memory.fill(tensor, content)
     elif filled:
         _fill_from_field(tensor, list(getattr(message, field)), field, stored_as)
     return tensor
@@ -126,7 +127,7 @@ def _fill_from_field(tensor: TensorBase, stored: list[Any], field: str, stored_a
     except OverflowError as error:
         raise ValueError(f"{field} in the TensorProto is corrupt: {error}") from None
     _check_count(len(values), tensor.size)
-    target = raw.flat_view(tensor)
+    target = memory.flat_view(tensor)
     target[: len(values)] = values
     target[len(values) :] = values[-1:]
 
@@ -156,3 +157,35 @@ def _split_strings(content: bytes, count: int) -> list[bytes]:
         if bounds[-1] == len(content):
             return [content[first:stop] for first, stop in pairwise(bounds)]
     raise ValueError(f"tensor_content in the TensorProto does not hold {count} strings")
+
+
+_LISTS = {
+    Kind.BOOL: ("int64_list", dtypes.int64),
+    Kind.INTEGER: ("int64_list", dtypes.int64),
+    Kind.REAL: ("float_list", dtypes.float32),
+    Kind.STRING: ("bytes_list", dtypes.string),
+}
+
+
+def example(features: Mapping[str, object]) -> bytes:
+    """Return a serialized tf.Example.
+
+    A feature is a scalar, or anything else that `Tensor` takes, flattened. Ints and bools make an
+    int64 list, floats a float32 list, and strings a bytes list. An empty one suits any type.
+    """
+    if not isinstance(features, Mapping):
+        raise TypeError(f"features are a mapping of names to values, not {type(features).__name__}")
+    message = protos.new("Example", features={})
+    for name, value in features.items():
+        if not isinstance(name, str):
+            raise TypeError(f"the name of a feature is a str, not {name!r}")
+        label = f"feature {name!r}: value"
+        tensor = native.prepare_feed(value, None, label)
+        if kind_of(tensor.dtype) not in _LISTS:
+            raise TypeError(f"{label} is {tensor.dtype}, which a tf.Example cannot hold")
+        field, dtype = _LISTS[kind_of(tensor.dtype)]
+        feature = message.features.feature[name]
+        if tensor.size or hasattr(value, "dtype"):
+            values = memory.flat_view(native.prepare_feed(tensor, dtype, label)).tolist()
+            feature.MergeFrom(protos.new("Feature", **{field: {"value": values}}))
+    return protos.serialize(message)

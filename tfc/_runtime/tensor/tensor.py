@@ -1,9 +1,11 @@
 """The public Tensor, on its compiled base."""
 
 import contextlib
+import math
 import operator
 import pickle
-from typing import Any, Literal, Self, SupportsIndex
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -11,12 +13,70 @@ from numpy.typing import NDArray
 
 from tfc._capi import native
 from tfc._capi.calls import native_hook
+from tfc._capi.native import view
 from tfc._formats import dtypes
-from tfc._formats.dtypes import DTypeLike, Kind, as_dtype, kind_of
-from tfc._runtime.tensor import loans, proto, raw, shapes, summary
+from tfc._formats.dtypes import DType, DTypeLike, Kind, as_dtype, kind_of
+from tfc._runtime.tensor import memory, proto, shapes, summary
 from tfc._runtime.tensor.elements import element_size
-from tfc._runtime.tensor.protocols import ValueProtocols
-from tfc._runtime.tensor.shapes import ShapeLike
+from tfc._runtime.tensor.shapes import Shape, ShapeLike
+
+
+class ValueProtocols:
+    __slots__ = ()
+
+    if TYPE_CHECKING:  # What a subclass has.
+
+        @property
+        def dtype(self) -> DType: ...
+        @property
+        def shape(self) -> Shape: ...
+        @property
+        def size(self) -> int: ...
+        def item(self) -> Any: ...
+        def __getitem__(self, key: int) -> Self: ...
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar tensor has no length, and cannot be iterated")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"the truth of shape {self.shape} is ambiguous; use .numpy().any()")
+        return bool(self.item())
+
+    def _number(self) -> Any:
+        if self.size != 1 or self.dtype is dtypes.string:
+            raise TypeError(f"this {self.dtype} tensor of shape {self.shape} is not one number")
+        return self.item()
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
+    def __index__(self) -> int:
+        if self.shape or kind_of(self.dtype) is not Kind.INTEGER:
+            raise TypeError(f"this {self.dtype} tensor of shape {self.shape} is not an index")
+        return int(self)
+
+    def __format__(self, format_spec: str) -> str:
+        if format_spec and not self.shape:
+            return format(self.item(), format_spec)
+        return super().__format__(format_spec)
+
 
 _PICKLE_FORMAT = 1
 _DLPACK_CPU = (1, 0)
@@ -57,7 +117,7 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
         Raises:
             ValueError: It is not numeric, contiguous, writable and aligned to 64 bytes.
         """
-        tensor: Self = loans.borrow(array)
+        tensor: Self = memory.borrow(array)
         return tensor
 
     @classmethod
@@ -68,9 +128,9 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
             EOFError: The file ends early.
             TypeError: The dtype is string or opaque.
         """
-        raw.refuse_strings(as_dtype(dtype))
+        memory.refuse_strings(as_dtype(dtype))
         tensor: Self = native.allocate(dtype, shapes.as_shape(shape), False)
-        raw.read(tensor, file)
+        memory.read(tensor, file)
         return tensor
 
     @classmethod
@@ -84,7 +144,7 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
 
     def write_to(self, file: object) -> int:
         """Write the raw contents to a binary file or a socket, and return the byte count."""
-        return raw.write(self, file)
+        return memory.write(self, file)
 
     def to_proto(self, form: Literal["content", "fields"] | None = None) -> bytes:
         """Return a serialized TensorProto, using ``tensor_content`` or the typed fields.
@@ -144,7 +204,9 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
         if isinstance(other, native.HandleBase):
             raise TypeError("the memory of an EagerTensor is hidden; pass a Tensor or an array")
         if not isinstance(other, Tensor):
-            return self.dtype is not dtypes.string and np.shares_memory(raw.flat_view(self), other)
+            return self.dtype is not dtypes.string and np.shares_memory(
+                memory.flat_view(self), other
+            )
         ours, theirs = native.data_address(self), native.data_address(other)
         return max(ours, theirs) < min(ours + self.nbytes, theirs + other.nbytes)
 
@@ -221,9 +283,9 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         contents: object
         if self.dtype is dtypes.string:
-            contents = raw.flat_view(self).tolist()
+            contents = memory.flat_view(self).tolist()
         else:
-            view = raw.bytes_view(self)
+            view = memory.bytes_view(self)
             contents = pickle.PickleBuffer(view) if int(protocol) >= 5 else bytes(view)
         return Tensor._restore, (_PICKLE_FORMAT, self.dtype.name, self.shape, contents)
 
@@ -236,7 +298,7 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
         if dtype == "string":
             return cls(contents, dtype).reshape(shape).copy()
         tensor: Self = native.allocate(dtype, shapes.as_shape(shape), False)
-        raw.fill(tensor, contents)
+        memory.fill(tensor, contents)
         return tensor
 
 
@@ -244,3 +306,10 @@ def _unwrapped(value: object) -> object:
     if isinstance(value, bytes | bytearray):  # NumPy would drop the NULs at its end.
         return np.array(bytes(value), dtype=object)
     return np.asarray(value) if isinstance(value, Tensor | native.HandleBase) else value
+
+
+def row_views(tensor: Tensor, spans: Iterable[tuple[int, int]]) -> list[Tensor]:
+    """Return ``tensor[start:stop]`` for each span within it, in a fraction of the time."""
+    dtype, inner = tensor.dtype, tensor.shape[1:]
+    row_size = math.prod(inner)
+    return [view(tensor, dtype, (stop - start, *inner), start * row_size) for start, stop in spans]

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from tfc._capi.graph import RawGraph, RawOutput
-from tfc._formats.graph_walk import called_functions
+from tfc._formats.graphs import called_functions
 from tfc._runtime.graph.dependencies import function_defs
 from tfc._runtime.graph.separate_rows.rules import NOT_COVERED, judge, mixed, unreachable
 from tfc._runtime.graph.separate_rows.steps import Port, Program, Step, read_function, read_graph

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tfc._capi import graph as capi
-from tfc._capi import registry
-from tfc._capi.graph import RawGraph, RawOperation, RawOutput
+from tfc._capi.graph import RawGraph, RawOperation, RawOutput, op_def
 from tfc._formats import dtypes, protos
-from tfc._formats.graph_walk import node_of, upstream_among
+from tfc._formats.graphs import node_of, upstream_among
 from tfc._formats.protos import Message
 from tfc._runtime.graph.dependencies import upstream
 from tfc._runtime.graph.separate_rows.values import MOST_ELEMENTS, Value, holding, product
@@ -23,7 +22,7 @@ _FOLLOWED = INTEGERS | {dtypes.bool_.as_datatype_enum}
 
 @functools.cache
 def _definition(op: str) -> Message:
-    return protos.parse("OpDef", registry.op_def(op) or b"")
+    return protos.parse("OpDef", op_def(op) or b"")
 
 
 class Step:

@@ -1,10 +1,12 @@
-"""The system's dynamic loader.
+"""What tfc needs of the system's C library: its dynamic loader, its heap, and a swap of folders.
 
 cffi's own ``dlopen`` cannot take every file name, and crashes when asked whether a library is
 loaded that is on the loader's path and is not.
 """
 
+import ctypes
 import os
+import sys
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -54,3 +56,23 @@ def file_defining(handle: Handle | None, function: str) -> Path | None:
     info = ffi.new("Dl_info *")
     _system.dladdr(address, info)
     return Path(os.fsdecode(ffi.string(info.dli_fname))).resolve()
+
+
+def trim() -> None:
+    """Give freed memory back to the system. After a model is freed, glibc would keep much of it."""
+    system = ffi.dlopen(None)
+    if hasattr(system, "malloc_trim"):
+        system.malloc_trim(0)
+
+
+_SWAP = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP.
+
+
+def exchange(first: Path, second: Path) -> bool:
+    """Swap two absolute paths, and tell whether that worked. NFS, for one, cannot do it."""
+    name = "renameatx_np" if sys.platform == "darwin" else "renameat2"
+    rename = getattr(ctypes.CDLL(None), name, None)
+    # The descriptors go unused when the paths are absolute.
+    return (
+        rename is not None and rename(-1, os.fsencode(first), -1, os.fsencode(second), _SWAP) == 0
+    )

@@ -1,28 +1,96 @@
-"""A signature's spec, joined to the session that runs it."""
+"""Running a signature: its spec, joined to the session that computes it."""
 
 import copy
+import dataclasses
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from tfc._capi.session import RunExtras
 from tfc._formats import dtypes
 from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.description.composite_inputs import Input, whole_inputs
+from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.suggest import choices, quoted
 from tfc._runtime.graph import Graph, Operation, Output
-from tfc._runtime.graph.base import raw_graph
-from tfc._runtime.graph.dependencies import must_be_fed
-from tfc._runtime.graph.effects import changes_state, ops_run
+from tfc._runtime.graph.dependencies import changes_state, must_be_fed, ops_run
 from tfc._runtime.graph.graph import outputs_named
-from tfc._runtime.graph.operation import raw_ends
-from tfc._runtime.session import Trace
-from tfc._runtime.session.core import MOST_REMEMBERED
-from tfc._runtime.session.specs import ends_of
-from tfc._runtime.signature.core import Core, Run
-from tfc._runtime.signature.feeds import as_in_graph, assemble, feeds_of
+from tfc._runtime.graph.operation import raw_ends, raw_graph
+from tfc._runtime.session import Config, Trace
+from tfc._runtime.session.core import MOST_REMEMBERED, SessionCore, ends_of, specs_of
+from tfc._runtime.session.step import Feed
 from tfc._runtime.signature.inputs import add_inputs, check_known, expand, is_by_name, is_direct
+from tfc._runtime.tensor import Tensor
+from tfc._runtime.tensor.composites import Values, unchecked_ragged, unchecked_sparse
+
+
+class Run(Protocol):
+    """As `ResolvedRun`."""
+
+    def encode(self, values: tuple[object, ...]) -> tuple[Tensor, ...]: ...
+
+    def run(self, values: tuple[object, ...], extras: RunExtras | None) -> list[Tensor]: ...
+
+    def quickest_call(
+        self, extras: RunExtras | None
+    ) -> Callable[[tuple[object, ...]], list[Tensor]]: ...
+
+
+class Core(Protocol):
+    graph: Graph
+    config: Config
+
+    def resolve(
+        self, feeds: Sequence[Feed], fetches: Sequence[Output], targets: Sequence[Operation]
+    ) -> Run: ...
+
+    def extras(self, timeout: float | None) -> RunExtras | None: ...
+
+    def tracing(self, timeout: float | None) -> RunExtras: ...
+
+    def check_open(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def feeds_of(graph: Graph, name: str, item: TensorSpec) -> list[Feed]:
+    outputs = outputs_named(graph, item.tensor_names)
+    if item.kind == "dense":
+        # A hand-written signature may be stricter than the graph, or leave its shape empty.
+        (output,) = outputs
+        shape = (item.shape or None) if output.shape is None else output.shape
+        return [Feed(output, f"input {name!r}: value", shape)]
+    labels = {
+        "sparse": SPARSE_PARTS,
+        "ragged": ["values", *["row_splits"] * (len(outputs) - 1)],
+    }.get(item.kind, [f"value[{index}]" for index in range(len(outputs))])
+    return [
+        Feed(output, f"input {name!r}: {label}", output.shape)
+        for output, label in zip(outputs, labels, strict=True)
+    ]
+
+
+def as_in_graph(graph: Graph, item: TensorSpec) -> TensorSpec:
+    """Prefer what the graph says, as a hand-written signature may be wrong or silent."""
+    if item.kind != "dense":
+        return item
+    (feed,) = feeds_of(graph, "", item)
+    return dataclasses.replace(item, dtype=feed.output.dtype, shape=feed.shape)
+
+
+def assemble(item: TensorSpec, tensors: list[Tensor]) -> object:
+    """Nothing is checked, so that results are TensorFlow's whatever they hold."""
+    match item.kind:
+        case "dense":
+            return tensors[0]
+        case "sparse":
+            return unchecked_sparse(tensors[0], Values(tensors[1]), tensors[2])
+        case "ragged":
+            return unchecked_ragged(Values(tensors[0]), tensors[1:])
+        case _:
+            return tuple(tensors)
+
 
 Results: TypeAlias = dict[str, Any]
 """Each value is a Tensor, or a SparseTensor or RaggedTensor where the output's spec says so."""
@@ -33,7 +101,7 @@ _MAKE_EXAMPLES = (
 )
 
 
-class Route:
+class Runner:
     """Runs a signature, and answers what it needs. Threads may share one."""
 
     def __init__(self, core: Core, spec: SignatureSpec, timeout: float | None = None):
@@ -51,7 +119,7 @@ class Route:
     def graph(self) -> Graph:
         return self.core.graph
 
-    def select(self, outputs: Collection[str]) -> "Route":
+    def select(self, outputs: Collection[str]) -> "Runner":
         if not outputs:
             raise TypeError(f"select takes names; {choices('', self.spec.outputs, 'outputs')}")
         for name in outputs:
@@ -61,19 +129,19 @@ class Route:
                     f"the signature {self.spec.name!r} has no output {name!r}; {known}"
                 )
         kept = {name: self.spec.outputs[name] for name in outputs}
-        return Route(self.core, self.spec._replace(outputs=kept), self.timeout)
+        return Runner(self.core, self.spec._replace(outputs=kept), self.timeout)
 
-    def with_timeout(self, timeout: float | None) -> "Route":
+    def with_timeout(self, timeout: float | None) -> "Runner":
         """The copy shares what is resolved, so that one for each call costs little."""
-        route = copy.copy(self)
-        route.timeout, route._extras, route.shortcuts = timeout, self.core.extras(timeout), {}
-        return route
+        runner = copy.copy(self)
+        runner.timeout, runner._extras, runner.shortcuts = timeout, self.core.extras(timeout), {}
+        return runner
 
-    def without_shape_checks(self) -> "Route":
-        """Return a route that feeds dense values of any shape, as TensorFlow itself allows."""
-        route = Route(self.core, self.spec, self.timeout)
-        route._checks_shapes = False
-        return route
+    def without_shape_checks(self) -> "Runner":
+        """Return a runner that feeds dense values of any shape, as TensorFlow itself allows."""
+        runner = Runner(self.core, self.spec, self.timeout)
+        runner._checks_shapes = False
+        return runner
 
     def run(self, inputs: Mapping[str, object]) -> Results:
         """Raises a built-in exception if the model has not begun, and else an `errors.Error`."""
@@ -227,3 +295,31 @@ class Route:
     def parses_examples(self) -> bool:
         takes_text = any(item.dtype is dtypes.string for item in self.spec.inputs.values())
         return takes_text and any("Example" in op and op.startswith("Parse") for op in self._ops)
+
+
+class OpenRunner(Runner):
+    """Takes any tensor of the graph by its name, beside the inputs of its spec."""
+
+    def __init__(self, core: SessionCore, spec: SignatureSpec) -> None:
+        super().__init__(core, spec)
+        self._runners: dict[tuple[str, ...], Runner] = {}
+
+    def taking(self, given: Collection[str]) -> Runner:
+        if (runner := self._runners.get(names := tuple(given))) is None:
+            inputs = {
+                **self.spec.inputs,
+                **specs_of(self.graph, {n: self.graph.output(n) for n in names}),
+            }
+            if len(self._runners) >= MOST_REMEMBERED:
+                self._runners.clear()
+            runner = self._runners[names] = Runner(self.core, self.spec._replace(inputs=inputs))
+        return runner
+
+    def run(self, inputs: Mapping[str, object]) -> Results:
+        return self.taking(inputs).run(inputs)
+
+    def trace(self, inputs: Mapping[str, object]) -> Trace:
+        return self.taking(inputs).trace(inputs)
+
+    def describe(self, given: Collection[str] = ()) -> Mapping[str, Input]:
+        return self.taking(given).describe(given)
