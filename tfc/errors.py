@@ -1,6 +1,7 @@
 """What TensorFlow reports, as exceptions named like those of ``tf.errors``.
 
 A caller's own mistake raises a built-in exception instead, such as `TypeError` or `ValueError`.
+Where tfc knows them, either kind has the attributes `input`, `row` and `hint`.
 """
 
 __all__ = [
@@ -31,6 +32,12 @@ class Error(Exception):
 
     error_code: int | None = None
     """TensorFlow's status code, where the error stands for one."""
+    input: str | None = None
+    """The name of the input that is at fault."""
+    row: int | None = None
+    """The row that is at fault, counted from 0."""
+    hint: str | None = None
+    """A short name, such as "missing_op", for the advice that ends the message."""
 
     @property
     def message(self) -> str:

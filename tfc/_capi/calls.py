@@ -9,34 +9,20 @@ from tfc import errors
 from tfc._capi import native
 from tfc._capi._declarations import ffi
 from tfc._capi.library import load_library
+from tfc._formats.problems import Hint, with_fields
 
 Pointer: TypeAlias = Any
 Release: TypeAlias = Callable[[Pointer], object]
 """A C function. An interrupt in a finalizer that is written in Python would be lost."""
 _Hook = TypeVar("_Hook", bound=Callable[..., object])
 
-MISSING_OP_REMEDY = (
-    "For a custom op, call tfc.load_op_library first (`tfc install --text` fetches those of "
-    "tensorflow-text). Otherwise use a newer libtensorflow, or the one that made the model."
-)
-# The first symptom that matches gives the remedy.
-_REMEDIES = {
-    r"(Op|No registered) '(Eager)?PyFunc": (
-        "The model calls back into Python, as with tf.py_function, which only the program that "
-        "made it can run. Export it with TensorFlow's own ops instead."
-    ),
-    r"Op type not registered|No OpKernel was registered|No registered '\w+' OpKernel": (
-        MISSING_OP_REMEDY
-    ),
-    r"does not support grouped convolutions": (
-        "TensorFlow joined a grouped convolution to its bias. Give the graph's inputs a known "
-        "number of channels before its first run, or set TF_ENABLE_ONEDNN_OPTS=1."
-    ),
-    r"Could not find variable|Error while reading resource variable"
-    r"|use uninitialized (value|parameters|variables)|AssignOp is not initialized": (
-        "The variable was never saved or initialised. A GraphDef with variables is not frozen, and "
-        "lacks their values: freeze it, or load the SavedModel or checkpoint that it came from."
-    ),
+# TensorFlow tells these apart only in words. The first that matches gives the hint.
+_SYMPTOMS: dict[Hint, str] = {
+    "python_callback": r"(Op|No registered) '(Eager)?PyFunc",
+    "missing_op": r"Op type not registered|No OpKernel was registered|No registered '\w+' OpKernel",
+    "grouped_convolution": r"does not support grouped convolutions",
+    "unset_variable": r"Could not find variable|Error while reading resource variable"
+    r"|use uninitialized (value|parameters|variables)|AssignOp is not initialized",
 }
 _ERROR_CLASSES = {cls.error_code: cls for cls in errors.Error.__subclasses__()}
 
@@ -91,8 +77,8 @@ def release_at(address: int) -> Release:
 @native_hook
 def status_error(code: int, text: bytes) -> errors.Error:
     message = text.decode(errors="replace").strip()
-    remedies = [remedy for symptom, remedy in _REMEDIES.items() if re.search(symptom, message)]
-    return _ERROR_CLASSES.get(code, errors.UnknownError)("\n".join([message, *remedies[:1]]))
+    hint = next((hint for hint, symptom in _SYMPTOMS.items() if re.search(symptom, message)), None)
+    return with_fields(_ERROR_CLASSES.get(code, errors.UnknownError)(message), hint=hint)
 
 
 def new_status() -> Pointer:

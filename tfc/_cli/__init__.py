@@ -10,6 +10,7 @@ from pathlib import Path
 
 import tfc
 from tfc._cli import arguments, interrupts
+from tfc._formats.problems import Wordings, worded
 
 _CLOSED_PIPE = 141  # What a shell reports for a program that SIGPIPE ended.
 _EXPECTED = (
@@ -21,15 +22,19 @@ _EXPECTED = (
     MemoryError,
     ImportError,
 )
-_COUNTERPARTS = {
-    "load_op_library": "On the command line, --op-library PATH loads custom ops.",
-    "select other outputs": "On the command line, --fetch selects outputs.",
-    "tfc.example": 'In JSON, a tf.Example is {"example": {...}}.',
-    "overwrite=True": "On the command line, that is --overwrite.",
-    "name it as binary": "On the command line, --binary OUTPUT does that.",
-    "tag sets": "Choose one with --tags, such as --tags serve,gpu or --tags ''.",
+_HINTS: Wordings = {
+    "binary": "name it with --binary",
+    "example": 'in JSON, a tf.Example is {"example": {...}}',
+    "missing_op": (
+        "For a custom op, give its library to --op-library (`tfc install --text` fetches those of "
+        "tensorflow-text). Otherwise use a newer libtensorflow, or the one that made the model."
+    ),
+    "other_outputs": "select other outputs with --fetch",
+    "overwrite": "--overwrite replaces the model in it",
+    "real_data": "The model may need real data; give it with --input.",
+    "rows_alone": "--batch-size 1 runs each alone",
+    "tags": "choose one with --tags, such as --tags serve,gpu or --tags ''",
 }
-"""What to add where a message from the Python API gives a remedy in Python's terms."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -42,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         except BrokenPipeError:
             return _CLOSED_PIPE
         except _EXPECTED as error:
-            print(f"tfc: {_describe(error)}", file=sys.stderr)
+            # Only a MemoryError comes with no text.
+            print(f"tfc: {worded(error, _HINTS) or 'out of memory'}", file=sys.stderr)
             return 1
         finally:
             _settle_stdout()
@@ -62,15 +68,6 @@ def _dispatch(args: argparse.Namespace) -> None:
         tfc.library_info()
     with interrupts.unwinding() if args.command == "install" else nullcontext():
         import_module(f"{__name__}.{args.command}").main(args)
-
-
-def _describe(error: Exception) -> str:
-    text = str(error)
-    if isinstance(error, OSError) and error.strerror:
-        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    elif isinstance(error, MemoryError):
-        text = text or "out of memory"
-    return "\n".join([text, *(hint for mention, hint in _COUNTERPARTS.items() if mention in text)])
 
 
 def _settle_stdout() -> None:

@@ -11,6 +11,7 @@ from tfc._cli import interrupts
 from tfc._cli.input_options import read_inputs
 from tfc._cli.tables import printable
 from tfc._data.json_values import naming_input
+from tfc._formats.problems import restated
 from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import generate
 from tfc._runtime.signature.runner import OpenRunner
@@ -31,8 +32,7 @@ def sample_call(args: argparse.Namespace, runner: Runner) -> Iterator[dict[str, 
     try:
         yield feeds
     except errors.Error as error:
-        hint = "\nThe model may need real data; give it with --input." if missing else ""
-        raise type(error)(f"{error}{hint}") from None
+        raise restated(error, hint="real_data" if missing else None) from None
 
 
 def optimize_for(runner: Runner, feeds: Mapping[str, Any], seconds: float) -> "Optimized":

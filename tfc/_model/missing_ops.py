@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tfc import errors
 from tfc._capi import graph
-from tfc._capi.calls import MISSING_OP_REMEDY
 from tfc._capi.library import library_info
 from tfc._formats import cache
 from tfc._formats.description import Description, SignatureSpec
 from tfc._formats.graphs import downstream, functions_of, node_of, with_bodies
+from tfc._formats.problems import with_fields
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._model.stand_ins import insert_stand_ins
@@ -44,10 +44,11 @@ def refuse_removed_kernels(
     nodes = [node.name for node in graph_def.node if node.op in removed]
     specs = description.signatures.values() if description.format == "saved_model" else ()
     if nodes and specs and all(all(_blocked(graph_def, spec, nodes)) for spec in specs):
-        raise errors.InvalidArgumentError(
+        error = errors.InvalidArgumentError(
             f"the model needs {quoted(sorted(removed))}, for which libtensorflow "
-            f"{library_info().version} has no kernel. {MISSING_OP_REMEDY}"
+            f"{library_info().version} has no kernel"
         )
+        raise with_fields(error, hint="missing_op")
 
 
 def _blocked(graph_def: Message, spec: SignatureSpec, nodes: Iterable[str]) -> list[bool]:
@@ -73,15 +74,12 @@ def _find_missing_ops(graph_def: Message, ops: Iterable[str]) -> dict[str, set[s
 
 def _missing_ops_error(subject: str, ops: Iterable[str]) -> errors.Error:
     library = library_info()
-    text = (
-        f"{subject} uses ops that libtensorflow {library.version} lacks: {quoted(sorted(ops))}. "
-        f"{MISSING_OP_REMEDY}"
-    )
+    text = f"{subject} uses ops that libtensorflow {library.version} lacks: {quoted(sorted(ops))}."
     # Those of another library are not loaded unasked, since another build's may crash.
     folder = cache.selected_text_ops(library.version)
     if folder and not cache.text_ops_folder(Path(library.path)):
         text += (
             f" The library in use is not the cache's, so the text ops in {folder} "
-            "are loaded only if you give that folder to tfc.load_op_library."
+            "are loaded only if you give that folder as an op library."
         )
-    return errors.NotFoundError(text)
+    return with_fields(errors.NotFoundError(text), hint="missing_op")

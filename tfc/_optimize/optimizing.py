@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tfc import errors
 from tfc._capi import system
+from tfc._formats.problems import restated
 from tfc._optimize.core import FastCore
 from tfc._optimize.ir import UnsupportedError
 from tfc._optimize.judge import Judge, first_line
@@ -38,8 +39,7 @@ def optimize(runner: Runner, samples: object, seconds: float) -> Optimized:
         reason = f"it was left as it is, since {first_line(refusal)}"
         return Optimized(runner, Report([Trial(ORIGINAL, (), True, reason)]))
     except errors.Error as error:
-        hint = "\nThe model may need real data; give a sample." if samples is None else ""
-        raise type(error)(f"{error}{hint}") from None
+        raise restated(error, hint="real_data" if samples is None else None) from None
     system.trim()
     return Optimized(Runner(core, runner.spec), core.report)
 

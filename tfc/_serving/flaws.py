@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 
 from tfc import errors
-from tfc._capi.calls import MISSING_OP_REMEDY
 from tfc._formats.graphs import with_bodies
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
@@ -63,5 +62,5 @@ def _try_generated(endpoint: Endpoint) -> None:
         return
     except errors.Error as error:
         is_unset = isinstance(error, errors.FailedPreconditionError) and "initialized" in str(error)
-        if is_unset or MISSING_OP_REMEDY in str(error):
+        if is_unset or error.hint in ("missing_op", "unset_variable"):
             raise

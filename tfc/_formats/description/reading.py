@@ -15,6 +15,7 @@ from tfc._formats.description.specs import SignatureSpec, likely_signature
 from tfc._formats.fingerprint import Stamp, stamp_of
 from tfc._formats.graphs import node_of
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
+from tfc._formats.problems import with_fields
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 
@@ -234,4 +235,5 @@ def choose(graphs: Sequence[Stored], tags: Tags) -> Stored:
     if first.format != "saved_model":
         raise ValueError(f"{first.path} is a {first.format.replace('_', ' ')}, which has no tags")
     known = quoted(list(graph.description.tags) for graph in graphs)
-    raise ValueError(f"the model has no graph with the tags {wanted}; its tag sets are {known}")
+    error = ValueError(f"the model has no graph with the tags {wanted}; its tag sets are {known}")
+    raise with_fields(error, hint="tags")

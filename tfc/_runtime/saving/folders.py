@@ -16,6 +16,7 @@ from pathlib import Path
 
 from tfc._capi.system import exchange
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
+from tfc._formats.problems import with_fields
 
 MODEL_PARTS = (
     *SAVED_MODEL_FILES,
@@ -51,8 +52,8 @@ def check_target(folder: StrPath, *, overwrite: bool) -> None:
         raise OSError(errno.EBUSY, reason, str(target))
     # For a file, this raises NotADirectoryError.
     if target.exists() and any(target.iterdir()) and not overwrite:
-        reason = "The folder is not empty; overwrite=True replaces the model in it"
-        raise FileExistsError(errno.EEXIST, reason, str(target))
+        error = FileExistsError(errno.EEXIST, "The folder is not empty", str(target))
+        raise with_fields(error, hint="overwrite")
 
 
 def _real_path(folder: StrPath) -> Path:

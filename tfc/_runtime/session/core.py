@@ -13,6 +13,7 @@ from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.dtypes import Kind, kind_of
 from tfc._formats.graphs import VARIABLE_OPS
 from tfc._formats.locks import ProcessLock
+from tfc._formats.problems import restated
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph, Operation, Output
@@ -142,7 +143,7 @@ class SessionCore:
     def check_runnable(self, given: Sequence[Output], ends: Sequence[Output | Operation]) -> None:
         if blocked := self._needed_among(self.obstacles, given, ends):
             error = self.obstacles[blocked[0]]
-            raise type(error)(*error.args)  # A new one, which keeps no earlier traceback.
+            raise restated(error)  # A new one, which keeps no earlier traceback.
 
     @staticmethod
     def _needed_among(

@@ -8,6 +8,7 @@ from tfc import errors
 from tfc._capi.session import RawSession, RunExtras
 from tfc._formats import dtypes
 from tfc._formats.dtypes import Kind, kind_of
+from tfc._formats.problems import restated
 from tfc._formats.protos import PartialShape
 from tfc._runtime.graph import Operation, Output
 from tfc._runtime.graph.operation import raw_operation, raw_output
@@ -88,7 +89,7 @@ class ResolvedRun:
         except (errors.FailedPreconditionError, errors.InternalError) as error:
             for empty in filter(self._has_no_value, self._unset):
                 name = empty.operation.name
-                raise type(error)(f"the variable {name!r} has no value: {error}") from None
+                raise restated(error, f"the variable {name!r} has no value: ") from None
             raise
 
     def _has_no_value(self, variable: Output) -> bool:

@@ -9,6 +9,7 @@ from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.description.composite_inputs import Input, whole_inputs
 from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import DType, Kind, kind_of
+from tfc._formats.problems import restated
 from tfc._formats.suggest import choices, quoted
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import (
@@ -66,7 +67,9 @@ def expand(spec: SignatureSpec, inputs: Mapping[str, object]) -> Parts:
         try:
             parts |= _take_apart(wholes[name], value)
         except REFUSALS as error:
-            raise relabelled(error, f"input {name!r}: {error}{remark_on(wholes[name])}") from None
+            raise restated(
+                error, f"input {name!r}: ", remark_on(wholes[name]), input=name
+            ) from None
     for name, proto in spec.defaults.items():
         if name in spec.inputs and name not in parts:
             parts[name] = (Tensor.from_proto(proto),)

@@ -12,6 +12,7 @@ from tfc._formats import dtypes
 from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.description.composite_inputs import Input, whole_inputs
 from tfc._formats.description.specs import SPARSE_PARTS
+from tfc._formats.problems import restated
 from tfc._formats.suggest import choices, quoted
 from tfc._runtime.graph import Graph, Operation, Output
 from tfc._runtime.graph.dependencies import changes_state, must_be_fed, ops_run
@@ -96,10 +97,6 @@ Results: TypeAlias = dict[str, Any]
 """Each value is a Tensor, or a SparseTensor or RaggedTensor where the output's spec says so."""
 Shortcuts: TypeAlias = dict[tuple[str, ...], tuple[Callable[..., list[Any]], tuple[str, ...]]]
 
-_MAKE_EXAMPLES = (
-    "\nThis signature parses tf.Example; give it a list with tfc.example(features) for each row."
-)
-
 
 class Runner:
     """Runs a signature, and answers what it needs. Threads may share one."""
@@ -161,7 +158,7 @@ class Runner:
         try:
             parts = expand(self.spec, inputs)
         except TypeError as error:
-            raise TypeError(f"{error}{_MAKE_EXAMPLES * self.parses_examples}") from None
+            raise restated(error, hint="example" if self.parses_examples else None) from None
         resolved = self._resolved.get(names := tuple(parts)) or self._resolve(names)
         tensors = iter(resolved.run(tuple(chain(*parts.values())), extras))
         return {

@@ -16,6 +16,7 @@ import numpy as np
 from tfc._capi import native
 from tfc._capi.calls import native_hook
 from tfc._formats import dtypes
+from tfc._formats.problems import with_fields
 
 _KNOWN = (int, float, complex, str, bytes, bytearray, native.TensorBase)
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
@@ -130,10 +131,8 @@ def _adapt_plain(value: Any) -> object:
     if hasattr(cls, "__complex__"):
         return complex(value)
     if isinstance(value, Mapping):
-        return TypeError(
-            f"is of type {cls.__name__}, which a tensor cannot hold; "
-            "for a model that parses tf.Example, pass tfc.example(features)"
-        )
+        error = TypeError(f"is of type {cls.__name__}, which a tensor cannot hold")
+        return with_fields(error, hint="example")
     what = "None" if value is None else f"of type {cls.__name__}"
     return TypeError(f"is {what}; a tensor takes numbers, strings, and sequences or arrays of them")
 

@@ -10,6 +10,7 @@ from tfc._capi.calls import native_hook
 from tfc._capi.library import library_info
 from tfc._formats import dtypes, versions
 from tfc._formats.dtypes import DType, Kind, kind_of
+from tfc._formats.problems import restated
 from tfc._formats.protos import PartialShape
 from tfc._runtime.tensor.elements import limits_of
 from tfc._runtime.tensor.shapes import fits
@@ -44,7 +45,7 @@ def _position_in(leaf: object, index: int) -> Position:
 
 @native_hook
 def located_error(label: str | None, position: Position, refusal: Exception) -> Exception:
-    return type(refusal)(f"{_name(label, position)} {refusal}")
+    return restated(refusal, f"{_name(label, position)} ")
 
 
 @native_hook
