@@ -31,7 +31,7 @@ _NAMES_BY_MODULE = {
     "tfc._model.signature": "Signature",
     "tfc._formats.description.specs": "TensorSpec",
     "tfc._formats.description.nests": "SavedTuple",
-    "tfc._model.objects.variable": "Variable",
+    "tfc._model.objects.variables": "Variable",
     "tfc._runtime.ops.function": "Function",
     "tfc._runtime.ops.registry": "load_op_library",
     "tfc._runtime.session": "Config Device OpTime PartialRun Session Step Trace",

@@ -45,7 +45,7 @@ from tfc._formats.dtypes import variant as variant
 from tfc._model.checkpoint import Checkpoint as Checkpoint
 from tfc._model.model import Model as Model
 from tfc._model.model import load as load
-from tfc._model.objects.variable import Variable as Variable
+from tfc._model.objects.variables import Variable as Variable
 from tfc._model.signature import Signature as Signature
 from tfc._runtime.eager import EagerTensor as EagerTensor
 from tfc._runtime.graph import Graph as Graph

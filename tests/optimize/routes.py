@@ -7,7 +7,7 @@ import numpy as np
 import tfc
 from tests.optimize.bodies import body_of_signature
 from tfc._formats import protos
-from tfc._model.optimized import OptimizedSource
+from tfc._model.origin import OptimizedOrigin
 from tfc._model.signature import Signature, runner_of
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import Executor
@@ -57,7 +57,7 @@ def forced(original, plan, compiled_for=None, *, config=None, may_be_refused=Fal
     core = FastCore(
         Interface.of(runner.graph, runner.spec), body, config, plan, engines, Report([])
     )
-    source = OptimizedSource(lambda: Runner(core, runner.spec))
+    source = OptimizedOrigin(lambda: Runner(core, runner.spec))
     return Signature(source, original._recipe, original._recipe.runner(source))
 
 

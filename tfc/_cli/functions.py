@@ -9,7 +9,7 @@ from tfc._data import json_values
 from tfc._formats.description.nests import Leaf, Structure
 from tfc._model.model import program_of
 from tfc._model.objects.function import SavedFunction
-from tfc._model.objects.traces import Trace
+from tfc._model.objects.object_graph import FunctionTrace
 from tfc._runtime.signature.inputs import add_inputs
 
 
@@ -25,7 +25,7 @@ def call(model: tfc.Model, name: str, options: Sequence[str]) -> dict[str, Any]:
 
 
 def _read_arguments(
-    options: Sequence[str], traces: Sequence[Trace]
+    options: Sequence[str], traces: Sequence[FunctionTrace]
 ) -> tuple[list[object], dict[str, object]]:
     """Those with no name go by position. The first trace that has an argument tells its kind."""
     wanted = {key: item for trace in reversed(traces) for key, item in trace.arguments.items()}

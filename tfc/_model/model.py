@@ -11,8 +11,8 @@ from tfc._formats.description.description import ADD_SIGNATURES
 from tfc._formats.model_files import StrPath
 from tfc._formats.pickles import MODEL_FORMAT, check_format
 from tfc._formats.suggest import choices, quoted
+from tfc._model.origin import Loaded, Origin
 from tfc._model.signature import Recipe, Signature, Signatures, runner_of
-from tfc._model.source import Loaded, Source
 from tfc._runtime.graph import Graph
 from tfc._runtime.session import Config, Session
 from tfc._runtime.session.config import as_config
@@ -22,7 +22,7 @@ from tfc._runtime.signature import Runner
 
 if TYPE_CHECKING:
     from tfc._model.objects.program import Program
-    from tfc._model.objects.variable import Variable
+    from tfc._model.objects.variables import Variable
 
 
 def load(
@@ -40,7 +40,7 @@ def load(
         ValueError: `path` holds another format, or no graph has these tags.
         errors.NotFoundError: Every signature needs an op that the library lacks.
     """
-    return Model(Source.of(description.read(path, tags), as_config(config), lazy=lazy))
+    return Model(Origin.of(description.read(path, tags), as_config(config), lazy=lazy))
 
 
 class Model(CallableBase):
@@ -54,10 +54,10 @@ class Model(CallableBase):
 
     __module__ = "tfc"
 
-    def __init__(self, _source: Source) -> None:
-        if not isinstance(_source, Source):
+    def __init__(self, _origin: Origin) -> None:
+        if not isinstance(_origin, Origin):
             raise TypeError("a Model comes from tfc.load(path)")
-        self._source = _source
+        self._origin = _origin
         self._signatures: Signatures | None = None
         self._default: Runner | None = None
         self._root: Any = None
@@ -68,26 +68,26 @@ class Model(CallableBase):
     @property
     def path(self) -> Path:
         """The absolute path of the folder, or of a frozen graph's or a checkpoint's file."""
-        return self._source.identity.path
+        return self._origin.identity.path
 
     @property
     def tags(self) -> tuple[str, ...]:
-        return self._source.identity.tags
+        return self._origin.identity.tags
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
-        with self._source.lock():
+        with self._origin.lock():
             runners = loaded_of(self).runners
             if self._signatures is None:
                 self._signatures = Signatures(
-                    {name: Signature(self._source, Recipe(name), runners[name]) for name in runners}
+                    {name: Signature(self._origin, Recipe(name), runners[name]) for name in runners}
                 )
             return self._signatures
 
     @property
     def default_signature(self) -> Signature:
         """``serving_default``, or else the only signature. Raises KeyError if there is neither."""
-        with self._source.lock():
+        with self._origin.lock():
             signatures = self.signatures
             if (name := loaded_of(self).description.default_signature) is not None:
                 self._default = runner_of(signatures[name])
@@ -109,7 +109,7 @@ class Model(CallableBase):
         if self._root is None:
             from tfc._model.objects.tree import Tree
 
-            with self._source.lock():
+            with self._origin.lock():
                 if self._root is None:
                     self._root = Tree(program_of(self), self.signatures).root()
         return self._root
@@ -120,9 +120,9 @@ class Model(CallableBase):
 
     @property
     def session(self) -> Session:
-        with self._source.lock():
+        with self._origin.lock():
             loaded_of(self)
-            return self._source.load_to_change().session
+            return self._origin.load_to_change().session
 
     @property
     def graph(self) -> Graph:
@@ -144,7 +144,7 @@ class Model(CallableBase):
         core = core_of(self.session)
         spec = pruned_spec(core, "pruned", inputs, outputs)
         recipe = Recipe(spec.name, (dict(spec.inputs), dict(spec.outputs)))
-        return Signature(self._source, recipe, Runner(core, spec))
+        return Signature(self._origin, recipe, Runner(core, spec))
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
         """Write a SavedModel with the values that the variables and mutable tables have now.
@@ -155,7 +155,7 @@ class Model(CallableBase):
             FileExistsError: `folder` is not empty, and `overwrite` is not set.
         """
         loaded_of(self)
-        self._source.save(folder, overwrite=overwrite)
+        self._origin.save(folder, overwrite=overwrite)
 
     def _call(self, args: tuple[object, ...], inputs: dict[str, object]) -> Any:
         if not (self._default or self.signatures) and self._has_callable_root():
@@ -169,10 +169,10 @@ class Model(CallableBase):
         return bool(loaded_of(self).description.object_graph) and callable(self.root)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name == "_source":
+        if name.startswith("__") or name == "_origin":
             raise AttributeError(f"'Model' object has no attribute {name!r}")
         try:
-            saved = self._source.attributes()
+            saved = self._origin.attributes()
         except OSError as error:
             raise AttributeError(f"cannot tell whether the model has {name!r}: {error}") from None
         if name not in saved:
@@ -180,24 +180,24 @@ class Model(CallableBase):
             if not name.startswith("_") and hasattr(Signature, name):
                 known = f"a signature has, as in model.default_signature.{name}"
             raise AttributeError(f"the model has no attribute {name!r}; {known}")
-        with self._source.lock():  # It is kept until `close`, as this way in is slow.
+        with self._origin.lock():  # It is kept until `close`, as this way in is slow.
             self._borrowed.add(name)
             return vars(self).setdefault(name, getattr(self.root, name))
 
     def __dir__(self) -> list[str]:
-        return [*{*super().__dir__(), *self._source.attributes()}]
+        return [*{*super().__dir__(), *self._origin.attributes()}]
 
     def close(self) -> None:
         """Cancel the runs under way, wait for them, and free the model. It may be repeated.
 
         A load that unpickled copies share is closed with the last of them.
         """
-        with self._source.lock():
+        with self._origin.lock():
             self._closed, self._shortcuts = True, {}
             self._signatures = self._default = self._root = None
             for name in self._borrowed:
                 vars(self).pop(name, None)
-            self._source.close()
+            self._origin.close()
 
     def __enter__(self) -> Self:
         return self
@@ -206,10 +206,10 @@ class Model(CallableBase):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model._restore, (MODEL_FORMAT, *self._source.identity_for_copy().pickled())
+        return Model._restore, (MODEL_FORMAT, *self._origin.identity_for_copy().pickled())
 
     def __copy__(self) -> "Model":
-        return Model(Source(self._source.identity_for_copy()))
+        return Model(Origin(self._origin.identity_for_copy()))
 
     def __deepcopy__(self, _memo: object) -> "Model":
         return self.__copy__()
@@ -217,8 +217,8 @@ class Model(CallableBase):
     @classmethod
     def _restore(cls, format_number: int, *fields: Any) -> Self:
         check_format(cls, format_number, MODEL_FORMAT)
-        source, _ = Source.unpickled(format_number, *fields)
-        return cls(source)
+        origin, _ = Origin.unpickled(format_number, *fields)
+        return cls(origin)
 
     def __repr__(self) -> str:
         return f"<tfc.Model {str(self.path)!r}, tags {list(self.tags)}{', closed' * self._closed}>"
@@ -226,13 +226,13 @@ class Model(CallableBase):
 
 def loaded_of(model: Model) -> Loaded:
     """Return the inside of `model`. A lazy one is loaded now."""
-    with model._source.lock():
+    with model._origin.lock():
         if model.closed:
             raise ValueError("the model is closed")
-        return model._source.load()
+        return model._origin.load()
 
 
 def program_of(model: Model) -> "Program":
-    with model._source.lock():
+    with model._origin.lock():
         loaded_of(model)
-        return model._source.program()
+        return model._origin.program()

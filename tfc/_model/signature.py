@@ -11,8 +11,7 @@ from tfc._formats.description.specs import summary_of
 from tfc._formats.model_files import StrPath
 from tfc._formats.pickles import FORMAT, MODEL_FORMAT, check_format
 from tfc._formats.suggest import choices
-from tfc._model.optimized import OptimizedSource
-from tfc._model.source import Source
+from tfc._model.origin import OptimizedOrigin, Origin
 from tfc._optimize import DEFAULT_SECONDS
 from tfc._runtime.session import Trace
 from tfc._runtime.signature import Results, Runner
@@ -33,12 +32,12 @@ class Recipe(NamedTuple):
     timeout: float | None = None
     batching: "Limits | None" = None
 
-    def runner(self, source: Source | OptimizedSource) -> Runner:
-        if isinstance(source, OptimizedSource):
-            runner = source.runner()
+    def runner(self, origin: Origin | OptimizedOrigin) -> Runner:
+        if isinstance(origin, OptimizedOrigin):
+            runner = origin.runner()
         elif self.pruned:
-            runner = Runner(source.load_to_change().core, SignatureSpec(self.name, *self.pruned))
-        elif self.name in (runners := source.load().runners):
+            runner = Runner(origin.load_to_change().core, SignatureSpec(self.name, *self.pruned))
+        elif self.name in (runners := origin.load().runners):
             runner = runners[self.name]
         else:
             raise no_signature_error(self.name, runners)
@@ -63,11 +62,11 @@ class Signature(CallableBase):
     __module__ = "tfc"
 
     def __init__(
-        self, _source: Source | OptimizedSource, _recipe: Recipe, _runner: Runner | None = None
+        self, _origin: Origin | OptimizedOrigin, _recipe: Recipe, _runner: Runner | None = None
     ) -> None:
-        if not isinstance(_source, Source | OptimizedSource):
+        if not isinstance(_origin, Origin | OptimizedOrigin):
             raise TypeError("a Signature comes from model.signatures or model.prune")
-        self._source, self._recipe, self._runner = _source, _recipe, _runner
+        self._origin, self._recipe, self._runner = _origin, _recipe, _runner
         self._shortcuts = _runner.shortcuts if _runner else {}
         self._refusal: Report | None = None
 
@@ -98,7 +97,7 @@ class Signature(CallableBase):
         if (runner := self._runner) is None:
             from tfc._model.batching.calls import off_loop
 
-            runner = await off_loop(lambda: runner_of(self), None, self._source)
+            runner = await off_loop(lambda: runner_of(self), None, self._origin)
         if args:
             runner.name_positional(args, inputs)
         return await self._run_async(inputs)
@@ -135,7 +134,7 @@ class Signature(CallableBase):
         return self._derived(runner_of(self).with_timeout(timeout), timeout=timeout)
 
     def _derived(self, runner: Runner, **changes: Any) -> "Signature":
-        derived = Signature(self._source, self._recipe._replace(**changes), runner)
+        derived = Signature(self._origin, self._recipe._replace(**changes), runner)
         derived._refusal = self._refusal
         return derived
 
@@ -207,9 +206,9 @@ class Signature(CallableBase):
             unchanged = self._derived(runner)
             unchanged._refusal = report
             return unchanged
-        source = OptimizedSource(lambda: optimized)
+        origin = OptimizedOrigin(lambda: optimized)
         recipe = self._recipe._replace(pruned=None, selected=None)
-        return Signature(source, recipe, recipe.runner(source))
+        return Signature(origin, recipe, recipe.runner(origin))
 
     @property
     def report(self) -> "Report | None":
@@ -228,27 +227,27 @@ class Signature(CallableBase):
         save(runner_of(self), folder, overwrite=overwrite)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if isinstance(self._source, OptimizedSource):
-            return Signature._restore_optimized, (FORMAT, *self._source.pickled(), *self._recipe)
-        identity = self._source.identity_for_copy()
+        if isinstance(self._origin, OptimizedOrigin):
+            return Signature._restore_optimized, (FORMAT, *self._origin.pickled(), *self._recipe)
+        identity = self._origin.identity_for_copy()
         return Signature._restore, (MODEL_FORMAT, *identity.pickled(), *self._recipe)
 
     @classmethod
     def _restore(cls, format_number: int, *fields: Any) -> "Signature":
         check_format(cls, format_number, MODEL_FORMAT)
-        source, recipe = Source.unpickled(format_number, *fields)
-        return Signature(source, Recipe(*recipe))
+        origin, recipe = Origin.unpickled(format_number, *fields)
+        return Signature(origin, Recipe(*recipe))
 
     @classmethod
     def _restore_optimized(cls, format_number: int, *fields: Any) -> "Signature":
         check_format(cls, format_number)
-        return Signature(OptimizedSource.shared(*fields[:2]), Recipe(*fields[2:]))
+        return Signature(OptimizedOrigin.shared(*fields[:2]), Recipe(*fields[2:]))
 
     def __repr__(self) -> str:
         if self._runner is None:
             origin = (
-                repr(str(self._source.identity.path))
-                if isinstance(self._source, Source)
+                repr(str(self._origin.identity.path))
+                if isinstance(self._origin, Origin)
                 else "a pickle"
             )
             return f"<tfc.Signature {self.name!r} of {origin}>"
@@ -260,7 +259,7 @@ class Signature(CallableBase):
 def runner_of(signature: Signature) -> Runner:
     """Return what runs `signature`. An unpickled one loads its model now."""
     if signature._runner is None:
-        runner = signature._recipe.runner(signature._source)
+        runner = signature._recipe.runner(signature._origin)
         signature._runner, signature._shortcuts = runner, runner.shortcuts
     return signature._runner
 

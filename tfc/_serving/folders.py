@@ -7,8 +7,8 @@ import stat
 from pathlib import Path
 from typing import TypeAlias
 
-from tfc._formats import fingerprint
-from tfc._formats.fingerprint import Stamp
+from tfc._formats import location
+from tfc._formats.location import Stamp
 from tfc._formats.model_files import SAVED_MODEL_FILES, saved_model_file
 
 _PARTS = ("variables", "assets", "assets.extra")
@@ -27,13 +27,13 @@ def find_versions(path: Path) -> dict[int, Path]:
 def stamp_of(version: Path) -> Stamp:
     """Return a mark for each file of the model."""
     parts = [version / name for name in (*SAVED_MODEL_FILES, *_PARTS)]
-    return fingerprint.stamp_of([version] if version.is_file() else parts)
+    return location.stamp_of([version] if version.is_file() else parts)
 
 
 def digests_of(stamp: Stamp) -> Digests:
     """Hash each file but the weights, whose checksums are in their index."""
     files = (mark.file for mark in stamp if not mark.file.match("variables/*.data-*"))
-    return {file: fingerprint.digest_of([file]) for file in files}
+    return {file: location.digest_of([file]) for file in files}
 
 
 def is_being_written(stamp: Stamp) -> bool:

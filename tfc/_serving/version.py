@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import tfc
 from tfc._capi import system
-from tfc._formats.fingerprint import Stamp, stamp_of
+from tfc._formats.location import Stamp, stamp_of
 from tfc._formats.model_files import saved_model_file
 from tfc._formats.suggest import choices
 from tfc._model.model import loaded_of

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tfc import errors
-from tfc._formats.fingerprint import Stamp
+from tfc._formats.location import Stamp
 from tfc._serving.endpoint import log
 from tfc._serving.failures import UNEXPECTED, Failure, failure_of
 from tfc._serving.folders import digests_of, find_versions, is_being_written, stamp_of

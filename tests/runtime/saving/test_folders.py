@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import run
-from tfc._runtime.saving import folders
-from tfc._runtime.saving.folders import replacing
+from tfc._formats.publishing import Rules, publishing
+from tfc._runtime.saving.writer import MODEL_PARTS, replacing
 
 
 def save(folder, text, overwrite=True):
@@ -30,12 +30,36 @@ def model(text):
     return {"saved_model.pb": text, "variables/values": text}
 
 
-@pytest.fixture(params=["one step", "two renames"])
-def target(request, tmp_path, monkeypatch):
-    if request.param == "two renames":
-        monkeypatch.setattr(folders, "exchange", lambda *paths: False)
+@pytest.fixture
+def target(tmp_path):
     save(tmp_path / "model", "old")
     return tmp_path / "model"
+
+
+def test_a_folder_is_replaced_where_two_cannot_be_swapped(target):
+    (target / "LICENSE").write_text("mine")
+    target.chmod(0o750)
+    with publishing(target, Rules(check=lambda _: None, parts=MODEL_PARTS)) as draft:
+        draft.mkdir()
+        (draft / "saved_model.pb").write_text("new")
+    assert files_in(target) == {"saved_model.pb": "new", "LICENSE": "mine"}
+    assert stat.S_IMODE(target.stat().st_mode) == 0o750
+    assert list(target.parent.iterdir()) == [target]
+
+
+def test_a_file_is_published_whole_or_not_at_all(tmp_path):
+    def write(text, error=None):
+        with publishing(tmp_path / "file") as draft:
+            draft.write_text(text)
+            if error:
+                raise error
+
+    write("old")
+    with pytest.raises(KeyboardInterrupt):
+        write("half", KeyboardInterrupt)
+    assert files_in(tmp_path) == {"file": "old"}
+    write("new")
+    assert files_in(tmp_path) == {"file": "new"}
 
 
 def test_missing_parents_are_made_and_an_empty_folder_is_taken(tmp_path):
@@ -114,11 +138,14 @@ def test_saves_at_once_leave_one_of_them_whole(tmp_path):
 
 KILLED = """
     import os, signal, sys
-    from tfc._runtime.saving import folders
+    from tfc._formats.publishing import Rules, publishing
+    from tfc._runtime.saving.writer import MODEL_PARTS, replacing
 
     folder, can_swap, moment = sys.argv[1:]
-    if can_swap == "False":
-        folders.exchange = lambda *paths: False
+    if can_swap == "True":
+        saving = replacing(folder, overwrite=True)
+    else:
+        saving = publishing(folder, Rules("saving", lambda _: None, MODEL_PARTS))
     events = []
 
     def die(event, args):
@@ -127,8 +154,8 @@ KILLED = """
             if len(events) == int(moment):
                 os.kill(os.getpid(), signal.SIGKILL)
 
-    with folders.replacing(folder, overwrite=True) as draft:
-        (draft / "variables").mkdir()
+    with saving as draft:
+        (draft / "variables").mkdir(parents=True)
         for name in ("saved_model.pb", "variables/values"):
             (draft / name).write_text("new")
         sys.addaudithook(die)

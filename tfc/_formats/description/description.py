@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from tfc._formats import protos
 from tfc._formats.checkpoint import paths
 from tfc._formats.description.specs import SignatureSpec
-from tfc._formats.fingerprint import ModelFiles, Stamp
+from tfc._formats.location import ModelFiles, Stamp
 from tfc._formats.protos import Message
 
 DEFAULT_SIGNATURE = "serving_default"

@@ -12,8 +12,8 @@ from tfc._formats.checkpoint import paths
 from tfc._formats.description.composite_inputs import find_groups
 from tfc._formats.description.description import CHECKPOINT, DEFAULT_SIGNATURE, Description
 from tfc._formats.description.specs import SignatureSpec, likely_signature
-from tfc._formats.fingerprint import Stamp, stamp_of
 from tfc._formats.graphs import node_of
+from tfc._formats.location import Stamp, stamp_of
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
 from tfc._formats.problems import with_fields
 from tfc._formats.protos import Message

@@ -10,8 +10,8 @@ import numpy as np
 from tfc._capi import native
 from tfc._formats.description.nests import Constant, Leaf, Structure, replace
 from tfc._formats.dtypes import DType, as_dtype, kind_of
-from tfc._model.objects.traces import Trace
-from tfc._model.objects.variable import Variable
+from tfc._model.objects.object_graph import FunctionTrace
+from tfc._model.objects.variables import Variable
 from tfc._runtime.signature.inputs import REFUSALS, encode, relabelled, tensors_of
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import as_composite
@@ -37,7 +37,10 @@ class _TooStrictError(TypeError):
 
 
 def choose(
-    name: str, traces: Sequence[Trace], args: Sequence[object], keywords: Mapping[str, object]
+    name: str,
+    traces: Sequence[FunctionTrace],
+    args: Sequence[object],
+    keywords: Mapping[str, object],
 ) -> tuple[int, list[object]]:
     """Return the place of the first trace that fits, and a value for each of its inputs."""
     if not traces:
@@ -58,7 +61,7 @@ def choose(
 
 
 def _inputs(
-    trace: Trace, args: Sequence[object], keywords: Mapping[str, object], leniency: Leniency
+    trace: FunctionTrace, args: Sequence[object], keywords: Mapping[str, object], leniency: Leniency
 ) -> Iterator[object]:
     given = trace.parameters.bind(args, keywords, trace.arguments)
     defaults = trace.parameters.defaults

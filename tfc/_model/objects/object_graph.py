@@ -2,11 +2,119 @@
 
 import collections
 import functools
+import re
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from tfc._formats.description import Description
+from tfc._formats.description.nests import Leaf, Structure, decode, leaves
 from tfc._formats.protos import Message
 from tfc._formats.suggest import choices
-from tfc._model.objects.traces import Trace, traces_of
+
+Arguments: TypeAlias = dict[str | int, Any]
+"""By the name of each parameter, or by position for those that ``*args`` takes."""
+
+
+class Parameters(NamedTuple):
+    positional: Sequence[str]
+    defaults: Mapping[str | int, Structure]
+
+    @classmethod
+    def of(cls, function_spec: Message) -> Self:
+        if (spec := decode(function_spec.fullargspec)) is None:
+            return cls((), {})
+        names = spec.args
+        defaults = dict(zip(reversed(names), reversed(spec.defaults or ()), strict=False))
+        has_self = function_spec.is_method or names[:1] == ["self"]
+        return cls(names[has_self:], defaults | (spec.kwonlydefaults or {}))
+
+    def bind(
+        self, args: Sequence[object], keywords: Mapping[str, object], traced: Container[object] = ()
+    ) -> Arguments:
+        """Name each value. `traced` has the names of a trace, which tell how it spells keywords."""
+        bound: Arguments = dict(zip(self.positional, args, strict=False))
+        bound.update(enumerate(args[len(bound) :], len(bound)))
+        for keyword, value in keywords.items():
+            name = _as_identifier(keyword)
+            if name not in traced and f"arg_{name}" in traced and not name[0].isalpha():
+                name = f"arg_{name}"  # Only ``**kwargs`` renames ``_x``.
+            if name in bound:
+                raise TypeError(f"the argument {name!r} is given twice")
+            bound[name] = value
+        return bound
+
+
+def _as_identifier(name: str) -> str:
+    """TensorFlow renames a keyword such as ``a/b``, both when it traces and when it calls."""
+    if name.isidentifier():
+        return name
+    name = re.sub(r"\W", "_", name)
+    return name if name[:1].isalpha() else f"arg_{name}"
+
+
+class FunctionTrace(NamedTuple):
+    function: str
+    """The name of its concrete function, in the graph's library."""
+    parameters: Parameters
+    arguments: Arguments
+    """A structure for each argument, in the order of the function's inputs."""
+    results: Structure
+
+    def inputs(self) -> Iterator[tuple[str | int, Leaf]]:
+        """Yield the leaves that the function has inputs for, each with its argument's name."""
+        seen = set()
+        for name, structure in self.arguments.items():
+            for leaf in leaves(structure):
+                if leaf.alias is None or leaf.alias not in seen:
+                    seen.add(leaf.alias)
+                    yield name, leaf
+
+    def __str__(self) -> str:
+        shown = (
+            repr(item) if isinstance(name, int) else f"{name}={item!r}"
+            for name, item in self.arguments.items()
+        )
+        return f"({', '.join(shown)}) -> {self.results!r}"
+
+
+def traces_of(node: Message, concrete_functions: Mapping[str, Message]) -> list[FunctionTrace]:
+    """Return the traces of a function in the object graph, in the order that TensorFlow tries."""
+    if node.HasField("bare_concrete_function"):
+        bare = node.bare_concrete_function
+        return _traces_of_concrete(bare, concrete_functions[bare.concrete_function_name])
+    parameters = Parameters.of(node.function.function_spec)
+    names = dict.fromkeys(node.function.concrete_functions)
+    return [_trace(name, concrete_functions[name], parameters) for name in names]
+
+
+def _trace(name: str, concrete: Message, parameters: Parameters) -> FunctionTrace:
+    args, keywords = decode(concrete.canonicalized_input_signature) or ((), {})
+    results = decode(concrete.output_signature)
+    return FunctionTrace(name, parameters, parameters.bind(args, keywords), results)
+
+
+def _traces_of_concrete(bare: Message, concrete: Message) -> list[FunctionTrace]:
+    """A concrete function takes the arguments that it was traced with, or else just its tensors."""
+    parameters = Parameters.of(bare.function_spec)
+    whole = _trace(bare.concrete_function_name, concrete, parameters)
+    fixed = {name: item for name, item in whole.arguments.items() if not any(leaves(item))}
+    whole = whole._replace(parameters=parameters._replace(defaults={**parameters.defaults} | fixed))
+
+    names = [*map(_as_identifier, bare.argument_keywords)]
+    tensors = [
+        Leaf("dense") if leaf.kind not in ("dense", "variable") else leaf
+        for _, leaf in whole.inputs()
+        for _ in range(leaf.count)
+    ]
+    is_recorded = len(tensors) == len(names)  # Not for a function pruned from a TF1 graph.
+    flat = whole._replace(
+        parameters=Parameters(names[: bare.allowed_positional_arguments], {}),
+        arguments=dict(
+            zip(names, tensors if is_recorded else [Leaf("dense")] * len(names), strict=True)
+        ),
+    )
+    return [whole, flat] if is_recorded or not names else [flat]
+
 
 ROOT = 0
 KEY_INFIX = "/.ATTRIBUTES/"
@@ -34,7 +142,7 @@ class ObjectGraph:
     def children(self, number: int) -> dict[str, int]:
         return {child.local_name: child.node_id for child in self.nodes[number].children}
 
-    def traces(self, number: int) -> list[Trace]:
+    def traces(self, number: int) -> list[FunctionTrace]:
         return traces_of(self.nodes[number], self.concrete_functions)
 
     @functools.cached_property

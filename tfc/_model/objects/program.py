@@ -1,28 +1,54 @@
-"""Running a model's objects in its session, by adding nodes to its graph on first use."""
+"""Running a model's objects in its session, by adding nodes to its graph on first use.
+
+Names cannot tell, since they repeat. What the export passes to its own functions does.
+"""
 
 import copy
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from tfc import errors
 from tfc._formats import dtypes, protos
 from tfc._formats.description import Description
-from tfc._formats.dtypes import DType
+from tfc._formats.description.nests import leaves
+from tfc._formats.dtypes import DType, string
 from tfc._formats.protos import Message
-from tfc._model.objects.bank import SCOPE
-from tfc._model.objects.handles import find_handles
-from tfc._model.objects.object_graph import ObjectGraph
-from tfc._model.objects.variable import Variable
-from tfc._model.objects.variables import graph_variables, make_variables, saved_variables
+from tfc._model.objects.object_graph import KEY_INFIX, ObjectGraph
+from tfc._model.objects.variables import (
+    SCOPE,
+    Variable,
+    graph_variables,
+    make_variables,
+    saved_variables,
+)
 from tfc._runtime.graph import Operation, Output
 from tfc._runtime.graph.operation import raw_graph, raw_output
+from tfc._runtime.graph.restores import restored_by
 from tfc._runtime.session.core import SessionCore
 from tfc._runtime.tensor import Tensor
 
-Call: TypeAlias = Callable[[tuple[object, ...]], Any]
+_HAVE_HANDLES = ("variable", "resource")
+
+
+def find_handles(objects: ObjectGraph, graph_def: Message, restore_op: str) -> dict[int, str]:
+    """Return the name of a tensor for each object that the saver, or a call in the graph, uses."""
+    restored = {
+        entry.key.partition(KEY_INFIX)[0]: entry.handle
+        for entry in restored_by(graph_def, restore_op)
+    }
+    handles = {number: restored[path] for number, path in objects.paths.items() if path in restored}
+    for node in graph_def.node:
+        if "f" in node.attr and (called := node.attr["f"].func.name) in objects.concrete_functions:
+            captured = objects.concrete_functions[called].bound_inputs
+            inputs = [name for name in node.input if not name.startswith("^")]
+            handles |= zip(reversed(captured), reversed(inputs), strict=False)
+    return {n: name for n, name in handles.items() if objects.kind(n) in _HAVE_HANDLES}
+
+
+TraceRunner: TypeAlias = Callable[[tuple[object, ...]], Any]
 """From a value for each fed tensor of a trace to its results, in their saved structure."""
 
 
@@ -41,7 +67,7 @@ class Program:
     def __init__(self, core: SessionCore, description: Description) -> None:
         self.core, self.description = core, description
         self.objects = ObjectGraph(description.meta_graph.object_graph_def)
-        self.calls: dict[object, Call] = {}
+        self.calls: dict[object, TraceRunner] = {}
         self.links_ahead = not core.optimizes_whole_graph
         """Whether calls that are not yet needed may be added. An optimiser would go over them."""
         self._known: _Index | None = None
@@ -135,3 +161,56 @@ class Program:
             f"a function captures {self.objects.paths.get(number)!r}, "
             f"which is a {self.objects.kind(number)} and has no tensor"
         )
+
+
+_SAVER = f"{SCOPE}/saver"
+
+
+class _State(NamedTuple):
+    handle: Output
+    values: dict[str, Output]
+    """By their keys in the checkpoint."""
+    setter: Any
+    """The op that takes the handle and such values."""
+
+
+def add_saver(core: SessionCore, description: Description) -> None:
+    """Add its nodes to the graph, and record them in the description, if there is any state."""
+    if not (states := list(_states(Program(core, description)))):
+        return
+    ops = core.graph.ops
+    values = {key: value for state in states for key, value in state.values.items()}
+    keys, whole = list(values), [""] * len(values)
+    prefix = ops.Placeholder(string, [], name=_SAVER)
+    saving = ops.SaveV2(prefix, keys, whole, [*values.values()], name=_SAVER)
+    dtypes = [value.dtype for value in values.values()]
+    stored = dict(zip(keys, ops.RestoreV2(prefix, keys, whole, dtypes, name=_SAVER), strict=True))
+    writes = [
+        state.setter(state.handle, *map(stored.get, state.values), name=_SAVER) for state in states
+    ]
+
+    saver = description.meta_graph.saver_def
+    saver.filename_tensor_name = prefix.name
+    saver.save_tensor_name = ops.Identity(prefix, control_inputs=[saving], name=_SAVER).name
+    saver.restore_op_name = ops.NoOp(control_inputs=writes, name=_SAVER).name
+
+
+def _states(program: Program) -> Iterator[_State]:
+    objects, ops = program.objects, program.core.graph.ops
+    for number, spec in saved_variables(objects).items():
+        handle, key = program.tensor(number), f"{objects.paths[number]}{KEY_INFIX}VARIABLE_VALUE"
+        value = ops.ReadVariableOp(handle, spec.dtype, name=_SAVER)
+        yield _State(handle, {key: value}, ops.AssignVariableOp)
+    for number, path in objects.paths.items():
+        for name, saveable in objects.nodes[number].saveable_objects.items():
+            if name != "table":
+                raise errors.UnimplementedError(
+                    f"the model has no saver to restore {path!r}; "
+                    "export it again without experimental_skip_saver"
+                )
+            restorer, *_ = objects.traces(saveable.restore_function)
+            dtypes = [leaf.dtype for leaf in leaves(restorer.arguments)]
+            handle, key = program.tensor(number), f"{path}{KEY_INFIX}{name}"
+            keys, values = ops.LookupTableExportV2(handle, *dtypes, name=_SAVER)
+            contents = {f"{key}-keys": keys, f"{key}-values": values}
+            yield _State(handle, contents, ops.LookupTableImportV2)

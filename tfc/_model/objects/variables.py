@@ -1,17 +1,173 @@
-"""Finding and naming all the variables of a model."""
+"""Finding and naming all the variables of a model.
 
+A session goes over the whole graph for each new set of fetches, which takes a tenth of a second
+or more in a real model. So a run for each variable would make reading them all very slow.
+"""
+
+import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn, Self
 
-from tfc._formats import protos
+import numpy as np
+from numpy.typing import NDArray
+
+from tfc._capi import native
+from tfc._formats import dtypes, protos
 from tfc._formats.description import Description
-from tfc._formats.dtypes import dtype_of_code
+from tfc._formats.dtypes import DType, dtype_of_code
 from tfc._formats.graphs import VARIABLE_OPS, node_of
-from tfc._model.objects.bank import Bank
+from tfc._formats.protos import PartialShape
 from tfc._model.objects.object_graph import ObjectGraph
-from tfc._model.objects.variable import Variable, VariableSpec
-from tfc._runtime.graph import Graph, Output
+from tfc._runtime.graph import Graph, Operation, Output
 from tfc._runtime.session.core import SessionCore
+from tfc._runtime.session.step import Feed
+from tfc._runtime.tensor import Tensor
+from tfc._runtime.tensor.refusals import feed_shape_error
+from tfc._runtime.tensor.shapes import fits
+
+SCOPE = "tfc_objects"
+"""The prefix of the nodes that objects add to a model's graph."""
+_NAME = f"{SCOPE}/variables"
+_MOST_SWITCHED = 64
+
+
+class _Access(NamedTuple):
+    """Nodes that read or write the variable for whose place `choice` is fed."""
+
+    choice: Output
+    choose: Callable[[int], object]
+    read: Output
+    writes: list[Operation]
+
+
+class VariableGroup:
+    """Variables of one dtype."""
+
+    def __init__(self, core: SessionCore, dtype: DType, handles: Sequence[Output]) -> None:
+        self.handles = handles
+        value = core.graph.ops.Placeholder(dtype, name=_NAME)
+        way = _by_boxes if _suit_boxes(core, handles) else _by_switches
+        choice, self._choose, read, writes = way(core, handles, value)
+        self._read = core.resolve([Feed.of(choice)], [read], [])
+        self._write = core.resolve([Feed.of(choice), Feed.of(value)], [], writes)
+
+    def read(self, place: int) -> Tensor:
+        return self._read.run((self._choose(place),), None)[0]
+
+    def write(self, place: int, value: object) -> None:
+        self._write.run((self._choose(place), value), None)
+
+
+def _suit_boxes(core: SessionCore, handles: Sequence[Output]) -> bool:
+    """Boxes take one more run to set up, and hide which device each variable is on."""
+    return (
+        len(handles) > _MOST_SWITCHED
+        and all(handle.dtype is dtypes.resource for handle in handles)
+        and len(core.raw.devices()) == 1
+    )
+
+
+def _by_boxes(core: SessionCore, handles: Sequence[Output], value: Output) -> _Access:
+    """A handle cannot be fed, but a variant that holds one can, so a run touches only that one."""
+    ops = core.graph.ops
+    boxing = core.resolve([], [ops.OptionalFromValue([each], name=_NAME) for each in handles], [])
+    boxes = functools.cache(lambda: boxing.run((), None))
+    box = ops.Placeholder(dtypes.variant, [], name=_NAME)
+    (handle,) = ops.OptionalGetValue(box, [dtypes.resource], [()], name=_NAME)
+    read = ops.ReadVariableOp(handle, value.dtype, name=_NAME)
+    write = ops.AssignVariableOp(handle, value, name=_NAME)
+    return _Access(box, lambda place: boxes()[place], read, [write])
+
+
+def _by_switches(core: SessionCore, handles: Sequence[Output], value: Output) -> _Access:
+    """Each variable is behind a switch that a fed flag opens. A run passes all the switches."""
+    ops, count = core.graph.ops, len(handles)
+    flags = ops.Placeholder(dtypes.bool_, [count], name=_NAME)
+    reads, writes = [], []
+    for handle, flag in zip(handles, ops.Unpack(flags, count, name=_NAME), strict=True):
+        _, written = ops.Switch(value, flag, name=_NAME)
+        if handle.dtype is dtypes.resource:
+            _, chosen = ops.Switch(handle, flag, name=_NAME)
+            reads.append(ops.ReadVariableOp(chosen, value.dtype, name=_NAME))
+            writes.append(ops.AssignVariableOp(handle, written, name=_NAME))
+        else:  # One of TF1's older variables. A plain switch would fail if it has no value.
+            _, chosen = ops.RefSwitch(handle, flag, name=_NAME)
+            reads.append(ops.Identity(chosen, name=_NAME))
+            writes.append(ops.Assign(handle, written, validate_shape=False, name=_NAME).operation)
+    read, _ = ops.Merge(reads, name=_NAME)
+    return _Access(flags, lambda place: np.arange(count) == place, read, writes)
+
+
+class VariableSpec(NamedTuple):
+    name: str
+    dtype: DType
+    shape: PartialShape
+    trainable: bool
+
+
+class Variable:
+    """A variable of a loaded model, which its signatures and functions all share.
+
+    Threads may share one. Once the model is closed, reading or writing it is a ValueError.
+    """
+
+    __module__ = "tfc"
+
+    def __init__(self, _spec: VariableSpec, _group: VariableGroup, _place: int) -> None:
+        if not isinstance(_group, VariableGroup):
+            raise TypeError("a Variable comes from model.named_variables() or a saved object")
+        self._spec, self._group, self._place = _spec, _group, _place
+
+    @property
+    def name(self) -> str:
+        """Its key in `Model.named_variables`."""
+        return self._spec.name
+
+    @property
+    def dtype(self) -> DType:
+        return self._spec.dtype
+
+    @property
+    def shape(self) -> PartialShape:
+        """The shape, with None for whatever an assignment may change."""
+        return self._spec.shape
+
+    @property
+    def trainable(self) -> bool:
+        return self._spec.trainable
+
+    def numpy(self) -> NDArray[Any]:
+        """Return a copy of the present value."""
+        return self._group.read(self._place).numpy()
+
+    def assign(self, value: object) -> Self:
+        """Replace the value with a copy of `value`, which is anything that `Tensor` takes.
+
+        Raises:
+            TypeError, OverflowError: It does not convert to the variable's dtype.
+            ValueError: It has another shape.
+        """
+        tensor = native.prepare_feed(value, self.dtype, f"variable {self.name!r}: value")
+        if not fits(tensor.shape, self.shape):
+            raise feed_shape_error(f"variable {self.name!r}: value", tensor.shape, self.shape)
+        self._group.write(self._place, tensor)
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("the value of a variable cannot be read without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a variable cannot be copied or pickled; numpy() gives its value")
+
+    def __repr__(self) -> str:
+        return f"<tfc.Variable {self.name!r} {self.dtype} {self.shape}>"
+
+
+def handle_of(variable: Variable) -> Output:
+    return variable._group.handles[variable._place]
 
 
 def make_variables(
@@ -20,8 +176,8 @@ def make_variables(
     made: dict[int, Variable] = {}
     for dtype in dict.fromkeys(spec.dtype for _, spec in found.values()):
         numbers = [number for number, (_, spec) in found.items() if spec.dtype is dtype]
-        bank = Bank(core, dtype, [found[number][0] for number in numbers])
-        made |= {n: Variable(found[n][1], bank, place) for place, n in enumerate(numbers)}
+        group = VariableGroup(core, dtype, [found[number][0] for number in numbers])
+        made |= {n: Variable(found[n][1], group, place) for place, n in enumerate(numbers)}
     return {number: made[number] for number in found}
 
 

@@ -12,15 +12,20 @@ from tfc._formats.checkpoint import index, paths
 from tfc._formats.description import Description, SignatureSpec, read
 from tfc._formats.description.description import CHECKPOINT
 from tfc._formats.dtypes import dtype_of_code
-from tfc._formats.fingerprint import Fingerprint
 from tfc._formats.graphs import node_of
+from tfc._formats.location import Fingerprint
 from tfc._formats.model_files import StrPath
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph
-from tfc._runtime.saving.folders import MODEL_PARTS, replacing
 from tfc._runtime.saving.saver import run_saver, run_writing, saver_for
-from tfc._runtime.saving.writer import copy_contents, write_meta_graph, write_saved_model
+from tfc._runtime.saving.writer import (
+    MODEL_PARTS,
+    copy_contents,
+    replacing,
+    write_meta_graph,
+    write_saved_model,
+)
 from tfc._runtime.session.core import SessionCore
 
 # A fingerprint covers the checkpoint, and TensorFlow loads a model without one.

@@ -4,19 +4,56 @@ import errno
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfc import errors
-from tfc._formats import protos
+from tfc._capi.graph import name_of
+from tfc._formats import dtypes, protos
 from tfc._formats.checkpoint.index import Place
-from tfc._formats.dtypes import resource, string
-from tfc._formats.graphs import VARIABLE_OPS
+from tfc._formats.description import SignatureSpec
+from tfc._formats.dtypes import DType, resource, string
+from tfc._formats.graphs import VARIABLE_OPS, with_bodies
 from tfc._formats.protos import Message
+from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph, Operation, Output
-from tfc._runtime.saving.tables import Table, tables_among
-from tfc._runtime.session.core import SessionCore
+from tfc._runtime.graph.dependencies import function_defs, node_defs, upstream
+from tfc._runtime.graph.operation import raw_ends, raw_graph, raw_operation
+from tfc._runtime.session.core import SessionCore, ends_of
+
+_STATIC = "HashTable"
+_KINDS = (_STATIC, "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+_TABLE_OPS = {f"{kind}{version}" for kind in _KINDS for version in ("", "V2")}
+
+
+class Table(NamedTuple):
+    is_mutable: bool
+    key_dtype: DType
+    value_dtype: DType
+
+
+def tables_among(graph: Graph, operations: Iterable[Operation]) -> dict[str, Table]:
+    """A model that was loaded and exported again, as a Hub layer is, makes each in a function."""
+    makers = [node for node in operations if node.type in _TABLE_OPS or _calls_for_handle(node)]
+    functions = function_defs(raw_graph(graph)) if any(map(_calls_for_handle, makers)) else {}
+    tables = {}
+    for maker in node_defs(map(raw_operation, makers)):
+        match [node for node in with_bodies([maker], functions) if node.op in _TABLE_OPS]:
+            case [node]:
+                codes = node.attr["key_dtype"].type, node.attr["value_dtype"].type
+                is_mutable = not node.op.startswith(_STATIC)
+                tables[maker.name] = Table(is_mutable, *map(dtypes.dtype_of_code, codes))
+    return tables
+
+
+def _calls_for_handle(node: Operation) -> bool:
+    return (
+        node.type.endswith("PartitionedCall")
+        and not node.inputs
+        and [output.dtype for output in node.outputs] == [dtypes.resource]
+    )
+
 
 _CHECKPOINT_V2 = 2
 
@@ -136,3 +173,69 @@ def run_writing(
             if os.strerror(code) in str(error):
                 raise OSError(code, os.strerror(code)) from error
         raise
+
+
+def nodes_to_save(
+    core: SessionCore, signatures: Iterable[SignatureSpec], *, has_init_op: bool
+) -> list[str]:
+    """Return all that have a value, or raise if a signature needs one that has none.
+
+    A read-only table is saved only if a signature needs it, and no init op is there to fill it.
+    """
+    graph = core.graph
+    needed, operations = _needed_by(graph, signatures), graph.operations
+    variables = [node for node in operations if node.type in VARIABLE_OPS]
+    tables = tables_among(graph, operations)
+    mutable = [name for name, table in tables.items() if table.is_mutable]
+    static = [name for name, table in tables.items() if not table.is_mutable and name in needed]
+    static = [] if has_init_op else static
+    changed = set(map(name_of, core.ledger.changed_beyond_saving()))
+    if lost := (changed & needed).difference(tables, (node.name for node in variables)):
+        raise errors.FailedPreconditionError(
+            f"cannot save the state of {quoted(sorted(lost))}, which a signature needs: a "
+            "checkpoint holds only variables and tables. Make what it gives an input instead."
+        )
+    unset = _without_values(core, variables)
+    if lacking := unset & needed:
+        raise errors.FailedPreconditionError(
+            f"cannot save the variables {quoted(sorted(lacking))}, which a signature needs, "
+            "before they are given values"
+        )
+    return [node.name for node in variables if node.name not in unset] + mutable + static
+
+
+def asset_setters(core: SessionCore, signatures: Iterable[SignatureSpec]) -> dict[str, str]:
+    """Return the nodes that put the path of an asset where a signature reads it, with its tensor.
+
+    TF2 keeps each path in a variable, whose saved value would name the original model's file.
+    """
+    if not core.assets:
+        return {}
+    graph, needed = core.graph, _needed_by(core.graph, signatures)
+    assignments = ((n, n.inputs) for n in graph.operations if n.type == "AssignVariableOp")
+    return {
+        node.name: value.name
+        for node, (handle, value) in assignments
+        if value.name in core.assets and handle.operation.name in needed
+    }
+
+
+def _needed_by(graph: Graph, signatures: Iterable[SignatureSpec]) -> set[str]:
+    needed: set[str] = set()
+    for spec in signatures:
+        fed = ends_of(graph, spec.inputs.values())
+        ends = ends_of(graph, spec.outputs.values())
+        needed.update(map(name_of, upstream(raw_ends(ends), raw_ends(fed)).operations))
+    return needed
+
+
+def _without_values(core: SessionCore, variables: Collection[Operation]) -> set[str]:
+    """A training graph often has some, such as an optimizer's that its checkpoint left out."""
+    has_value = core.run({node.name: _probe(node) for node in variables}) if variables else {}
+    return {name for name in has_value if not has_value[name]}
+
+
+def _probe(node: Operation) -> str:
+    ops = node.graph.ops
+    ask = ops.VarIsInitializedOp if node.type == "VarHandleOp" else ops.IsVariableInitialized
+    return str(add_once(node.graph, node.name, lambda: ask(node.outputs[0], name="save/set").name))

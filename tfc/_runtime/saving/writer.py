@@ -1,22 +1,122 @@
-"""Writing a graph as a new SavedModel."""
+"""Writing a session as a new SavedModel, and putting a model in its folder whole."""
 
+import contextlib
+import errno
+import functools
 import itertools
+import os
 import shutil
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tfc._capi.library import library_info
+from tfc._capi.system import exchange
 from tfc._formats import protos
 from tfc._formats.checkpoint.index import Place
-from tfc._formats.description import SignatureSpec
+from tfc._formats.description import SignatureSpec, Tags, TensorSpec
 from tfc._formats.description.description import CHECKPOINT, MAIN_OP
+from tfc._formats.description.reading import NOT_SIGNATURES, as_tags
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
+from tfc._formats.problems import with_fields
 from tfc._formats.protos import Message
-from tfc._runtime.saving.folders import replacing
-from tfc._runtime.saving.saver import run_saver, saver_for
-from tfc._runtime.saving.signatures import signature_def
-from tfc._runtime.saving.state import asset_setters, nodes_to_save
-from tfc._runtime.session.core import SessionCore
+from tfc._formats.publishing import Rules, publishing
+from tfc._runtime.graph import Graph
+from tfc._runtime.saving.saver import asset_setters, nodes_to_save, run_saver, saver_for
+from tfc._runtime.session.core import SessionCore, Tensors, pruned_spec
+
+# TensorFlow Serving answers a request to predict only with a signature of this method.
+_PREDICT = "tensorflow/serving/predict"
+
+
+def signature_def(graph: Graph, spec: SignatureSpec) -> Message:
+    return protos.new(
+        "SignatureDef",
+        inputs={key: _tensor_info(graph, key, item) for key, item in spec.inputs.items()},
+        outputs={key: _tensor_info(graph, key, item) for key, item in spec.outputs.items()},
+        defaults={key: protos.parse("TensorProto", data) for key, data in spec.defaults.items()},
+        method_name=_PREDICT,
+    )
+
+
+def _tensor_info(graph: Graph, key: str, spec: TensorSpec) -> Message:
+    if spec.kind == "operation":
+        return protos.new("TensorInfo", name=graph.operation(spec.tensor_names[0]).name)
+    parts = [
+        protos.new(
+            "TensorInfo",
+            name=output.name,
+            dtype=output.dtype.as_datatype_enum,
+            tensor_shape=protos.shape_message(output.shape),
+        )
+        for output in map(graph.output, spec.tensor_names)
+    ]
+    shape = protos.shape_message(spec.shape)
+    match spec.kind, parts:
+        case "dense", [part]:
+            return protos.new("TensorInfo", name=part.name, dtype=part.dtype, tensor_shape=shape)
+        case "sparse", [indices, values, dense_shape]:
+            names = {
+                "indices_tensor_name": indices.name,
+                "values_tensor_name": values.name,
+                "dense_shape_tensor_name": dense_shape.name,
+            }
+            return protos.new(
+                "TensorInfo", coo_sparse=names, dtype=values.dtype, tensor_shape=shape
+            )
+        case "ragged", [values, *splits] if splits:
+            state = [
+                {"tensor_shape_value": shape},
+                {"tensor_dtype_value": values.dtype},
+                {"int64_value": len(splits)},
+                {"tensor_dtype_value": splits[0].dtype},
+            ]
+            type_spec = {
+                "type_spec_class": "RAGGED_TENSOR_SPEC",
+                "type_state": {"tuple_value": {"values": state}},
+            }
+            composite = {"type_spec": type_spec, "components": parts}
+            return protos.new("TensorInfo", composite_tensor=composite)
+    raise ValueError(
+        f"cannot save {key!r}, a {spec.kind} value of {len(parts)} tensors. A signature holds "
+        "dense values of 1, sparse values of 3, and ragged values of 2 or more"
+    )
+
+
+MODEL_PARTS = (
+    *SAVED_MODEL_FILES,
+    *("saved_model.cpb", "fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb"),
+    *("variables", "assets", "assets.extra", "debug"),
+)
+"""What a save replaces. Anything else in the folder is the user's, and stays."""
+
+
+@contextlib.contextmanager
+def replacing(folder: StrPath, *, overwrite: bool) -> Iterator[Path]:
+    """Yield an empty folder, whose files replace the model in `folder` if the block succeeds."""
+    target = _real_path(folder)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    check = functools.partial(check_target, overwrite=overwrite)
+    with publishing(target, Rules("saving", check, MODEL_PARTS, exchange)) as draft:
+        draft.mkdir()
+        yield draft
+
+
+def check_target(folder: StrPath, *, overwrite: bool) -> None:
+    """Raise if a save to `folder` would be refused."""
+    target = _real_path(folder)
+    if os.path.ismount(target):
+        reason = "A mount point cannot be replaced in one step; save to a folder inside it"
+        raise OSError(errno.EBUSY, reason, str(target))
+    # For a file, this raises NotADirectoryError.
+    if target.exists() and any(target.iterdir()) and not overwrite:
+        error = FileExistsError(errno.EEXIST, "The folder is not empty", str(target))
+        raise with_fields(error, hint="overwrite")
+
+
+def _real_path(folder: StrPath) -> Path:
+    if not os.fspath(folder):
+        raise ValueError("the name of the folder to save to is empty")
+    return Path(os.path.realpath(folder))
 
 
 def write_saved_model(
@@ -101,3 +201,28 @@ def copy_contents(source: Path, target: Path) -> None:
 def _unused(name: str, taken: Collection[str]) -> str:
     candidates = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
     return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def save_session(
+    core: SessionCore,
+    folder: StrPath,
+    signatures: Mapping[str, tuple[Tensors, Tensors]],
+    tags: Tags,
+    overwrite: bool,
+) -> None:
+    core.check_open()
+    if not isinstance(signatures, Mapping):
+        raise TypeError(f"signatures is a mapping by name, not {type(signatures).__name__}")
+    specs = [_spec_of(core, name, sides) for name, sides in signatures.items()]
+    wanted = ["serve"] if tags is None else as_tags(tags)
+    write_saved_model(folder, core, specs, tags=wanted, overwrite=overwrite)
+
+
+def _spec_of(core: SessionCore, name: str, sides: tuple[Tensors, Tensors]) -> SignatureSpec:
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a signature is a str, not {name!r}")
+    if not name or name.startswith(NOT_SIGNATURES):
+        raise ValueError(f"a signature cannot be called {name!r}")
+    if not (isinstance(sides, tuple | list) and len(sides) == 2):
+        raise TypeError(f"the signature {name!r} must be a pair: (inputs, outputs)")
+    return pruned_spec(core, name, *sides)

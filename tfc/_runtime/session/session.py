@@ -192,7 +192,7 @@ class Session:
             FileExistsError: `folder` is not empty, and `overwrite` is not set.
             errors.FailedPreconditionError: A signature needs a variable that has no value yet.
         """
-        from tfc._runtime.saving.sessions import save_session
+        from tfc._runtime.saving.writer import save_session
 
         save_session(self._core, folder, signatures, tags, overwrite)
 

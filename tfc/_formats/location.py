@@ -1,11 +1,19 @@
-"""Telling models apart by the content of their files, wherever and whenever those were written."""
+"""Where a model is kept, which versions are there, and whether its files have changed.
+
+A stamp is quick and tells that files may have changed. A fingerprint tells whether what they hold
+has, wherever and whenever they were written.
+"""
 
 import contextlib
+import glob
 import hashlib
 import os
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
+
+from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath, saved_model_file
 
 
 class Mark(NamedTuple):
@@ -46,6 +54,55 @@ class ModelFiles(NamedTuple):
 
     def stamp(self) -> Stamp:
         return stamp_of(path for part in self for path in part)
+
+
+class Location(NamedTuple):
+    """A model, or a folder of its numbered versions. Whatever reads one starts from `local`."""
+
+    uri: str
+    """As the user gave it. Only local paths can be read."""
+
+    @classmethod
+    def of(cls, where: "StrPath | Location") -> "Location":
+        return where if isinstance(where, Location) else cls(os.fspath(where))
+
+    def local(self) -> Path:
+        """Return the file or folder on this machine that holds it."""
+        return Path(self.uri)
+
+    def versions(self) -> dict[int, "Location"]:
+        """Return the folders in it that have decimal names. A model by itself is version 1."""
+        if (path := self.local()).is_file() or saved_model_file(path):
+            return {1: self}
+        numbered = (item for item in sorted(path.iterdir()) if item.name.isdecimal())
+        return {int(n.name): Location.of(n) for n in numbered if n.name.isascii() and n.is_dir()}
+
+    def stamp(self) -> Stamp:
+        """Return a mark for each file of the model, without reading any."""
+        return self._files().stamp()
+
+    def fingerprint(self) -> Fingerprint:
+        """Hash each file of the model but the weights, whose checksums are in their index."""
+        files = self._files()
+        indexes = [file for file in files.weights if not file.match("*.data-*")]
+        return files._replace(weights=indexes).fingerprint()
+
+    def is_being_written(self) -> bool:
+        """Tell whether a process that this one can see has one of the files open for writing."""
+        files = {os.path.realpath(mark.file) for mark in self.stamp()}
+        for link in map(Path, glob.iglob("/proc/[0-9]*/fd/*")):  # noqa: PTH207 - Processes end.
+            with contextlib.suppress(OSError):
+                if str(link.readlink()) in files and link.lstat().st_mode & stat.S_IWUSR:
+                    return True
+        return False
+
+    def _files(self) -> ModelFiles:
+        """Go by the layout alone, since the graph may be half copied. A description knows more."""
+        if (path := self.local()).is_file():
+            return ModelFiles([path], [], [])
+        graphs = [path / name for name in SAVED_MODEL_FILES]
+        weights = [*_files_at(path / "variables")]
+        return ModelFiles(graphs, weights, [path / "assets", path / "assets.extra"])
 
 
 def stamp_of(paths: Iterable[Path]) -> Stamp:

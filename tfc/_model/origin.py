@@ -7,19 +7,20 @@ unpickles share a load, so that a worker loads once, but only while none of them
 import collections
 import functools
 import gc
+import os
 import pickle
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfc import errors
 from tfc._capi import system
 from tfc._formats.description import Description, SignatureSpec, Stored, read
-from tfc._formats.fingerprint import Fingerprint, Stamp
+from tfc._formats.location import Fingerprint, Stamp
 from tfc._formats.locks import ProcessLock
 from tfc._formats.model_files import StrPath
-from tfc._model.loading import open_session
-from tfc._model.restoring import missing_values_error
+from tfc._model.loading import missing_values_error, open_session
 from tfc._optimize import RECORD_FILE
 from tfc._runtime.session import Config, Session
 from tfc._runtime.session.core import SessionCore, ends_of, specs_of
@@ -54,7 +55,7 @@ class Identity(NamedTuple):
         return str(self.path), self.tags, self.config, self.fingerprint and tuple(self.fingerprint)
 
 
-class Source:
+class Origin:
     """One model, original or copy, under a `Model` and its signatures. It loads on first use."""
 
     def __init__(self, identity: Identity, *, may_share: bool = False) -> None:
@@ -65,17 +66,17 @@ class Source:
         self._last_change: str | None = None
 
     @classmethod
-    def of(cls, stored: Stored, config: Config, *, lazy: bool) -> "Source":
+    def of(cls, stored: Stored, config: Config, *, lazy: bool) -> "Origin":
         description = stored.description
         stamp, fingerprint = description.files.stamp(), description.files.fingerprint()
-        source = cls(Identity(description.path, description.tags, config, fingerprint))
+        origin = cls(Identity(description.path, description.tags, config, fingerprint))
         if not lazy:
-            source._load = _Load(_open_unchanged(stored, config, stamp), source)
-        return source
+            origin._load = _Load(_open_unchanged(stored, config, stamp), origin)
+        return origin
 
     @classmethod
-    def unpickled(cls, format_number: int, *fields: Any) -> tuple["Source", tuple[Any, ...]]:
-        """Return the source that `fields` start with, and the rest of them."""
+    def unpickled(cls, format_number: int, *fields: Any) -> tuple["Origin", tuple[Any, ...]]:
+        """Return the origin that `fields` start with, and the rest of them."""
         path, tags, config, *rest = fields
         digests = rest.pop(0) if format_number > 1 else None
         identity = Identity(Path(path), tags, config, digests and Fingerprint(*digests))
@@ -151,20 +152,20 @@ class Source:
 
 
 class _Users:
-    """The sources on one load. It holds nothing of the load, which it would keep in a cycle."""
+    """The origins on one load. It holds nothing of the load, which it would keep in a cycle."""
 
     def __init__(self) -> None:
         # Not a WeakSet: its callback is Python code, in which an interrupt would be lost.
-        self.sources: set[weakref.ref[Source]] = set()
-        self.changer: weakref.ref[Source] | None = None
+        self.origins: set[weakref.ref[Origin]] = set()
+        self.changer: weakref.ref[Origin] | None = None
         """The last to hand out a variable, a function or the session, which may outlive it."""
 
-    def add(self, source: Source) -> None:
-        self.sources.add(weakref.ref(source, self.sources.discard))
+    def add(self, origin: Origin) -> None:
+        self.origins.add(weakref.ref(origin, self.origins.discard))
 
     def _have_bystander(self) -> bool:
         changer = self.changer and self.changer()
-        return any(source() not in (None, changer) for source in self.sources.copy())
+        return any(origin() not in (None, changer) for origin in self.origins.copy())
 
     def refuse_shared_change(self, ledger: Ledger, run: RunKind) -> None:
         if not self._have_bystander() or not (change := ledger.change_by(run)):
@@ -178,7 +179,7 @@ class _Users:
 
 
 class _Load:
-    def __init__(self, loaded: Loaded, first: Source) -> None:
+    def __init__(self, loaded: Loaded, first: Origin) -> None:
         self.loaded, self.users = loaded, _Users()
         self._program: Program | None = None
         self.is_shareable = True
@@ -186,17 +187,17 @@ class _Load:
         self.users.add(first)
         self.users.changer = weakref.ref(first)
 
-    def admit(self, source: Source) -> bool:
-        """Add `source` as a user, if the state is as it was loaded and no signature will mix it."""
+    def admit(self, origin: Origin) -> bool:
+        """Add `origin` as a user, if the state is as it was loaded and no signature will mix it."""
         core = self.loaded.core
         with self._lock():
             if not self.is_shareable or core.raw.closed or core.ledger.change():
                 return False
             if self._signatures_change:
-                if self.users.sources:
+                if self.users.origins:
                     return False
-                self.users.changer = weakref.ref(source)
-            self.users.add(source)
+                self.users.changer = weakref.ref(origin)
+            self.users.add(origin)
             return True
 
     @functools.cached_property
@@ -206,11 +207,11 @@ class _Load:
         outputs = (item for spec in specs for item in spec.outputs.values())
         return bool(core.ledger.change_by(run_kind((), ends_of(core.graph, outputs))))
 
-    def leave(self, source: Source) -> bool:
-        """Take `source` off the load. If it was the last, close the load and return True."""
+    def leave(self, origin: Origin) -> bool:
+        """Take `origin` off the load. If it was the last, close the load and return True."""
         with self._lock():
-            self.users.sources.discard(weakref.ref(source))
-            if self.users.sources:
+            self.users.origins.discard(weakref.ref(origin))
+            if self.users.origins:
                 return False
             self.is_shareable = False
         for core in {self.loaded.core, *(runner.core for runner in self.loaded.runners.values())}:
@@ -286,15 +287,15 @@ def _forget(load: _Load) -> None:
             del _recent[key]
 
 
-def _share(source: Source) -> _Load:
+def _share(origin: Origin) -> _Load:
     """Return a load that other copies have made, or else a new one that later copies may join."""
-    identity = source.identity
+    identity = origin.identity
     with _lock():
         lock = _opening.setdefault(identity, ProcessLock())
     with lock():
         load = _shared.get(identity, lambda: None)()
-        if not (load and load.admit(source)):
-            load = _Load(_open(identity), source)
+        if not (load and load.admit(origin)):
+            load = _Load(_open(identity), origin)
             load.loaded.core.ledger.guards.append(load.users.refuse_shared_change)
             _shared[identity] = weakref.ref(load, functools.partial(_shared.pop, identity))
     with _lock():
@@ -303,3 +304,38 @@ def _share(source: Source) -> _Load:
         if len(_recent) > MOST_KEPT_UNUSED:
             _recent.popitem(last=False)
     return load
+
+
+class OptimizedOrigin:
+    """All the copies that a process unpickles share one, which opens on first use."""
+
+    def __init__(self, open_runner: Callable[[], Runner], token: str = "") -> None:
+        self._open_runner, self._token = open_runner, token or os.urandom(16).hex()
+        self._runner: Runner | None = None
+        self._lock = ProcessLock()
+
+    def runner(self) -> Runner:
+        with self._lock():
+            runner = self._runner = self._runner or self._open_runner()
+            self._open_runner = lambda: runner  # What it was opened from may be large.
+            return runner
+
+    def pickled(self) -> tuple[str, tuple[Any, ...]]:
+        """Return the arguments of `shared`."""
+        from tfc._optimize.storing import pickled
+
+        return self._token, pickled(self.runner())
+
+    @classmethod
+    def shared(cls, token: str, fields: tuple[Any, ...]) -> "OptimizedOrigin":
+        from tfc._optimize.storing import unpickled
+
+        origin = _shared_optimized.setdefault(
+            token, cls(functools.partial(unpickled, *fields), token)
+        )
+        _recent_optimized.append(origin)
+        return origin
+
+
+_shared_optimized: weakref.WeakValueDictionary[str, OptimizedOrigin] = weakref.WeakValueDictionary()
+_recent_optimized: collections.deque[OptimizedOrigin] = collections.deque(maxlen=MOST_KEPT_UNUSED)
