@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tfc import Tensor
-from tfc._cli import array_files
+from tfc._data.files import npz
 
 
 class Trap:
@@ -109,16 +109,16 @@ def test_an_archive_loads_in_numpy_and_feeds_the_next_run(
 
 
 def test_one_long_string_does_not_pad_all_the_others():
-    array_files.write_npz(file := io.BytesIO(), {"y": Tensor(["x" * 100_000] + [""] * 1000)})
+    npz.write_npz(file := io.BytesIO(), {"y": Tensor(["x" * 100_000] + [""] * 1000)})
     assert len(file.getvalue()) < 200_000
 
 
 def test_any_name_can_be_stored_but_only_once():
-    array_files.write_npz(file := io.BytesIO(), {"file": Tensor(1), "a/b:0": Tensor(2)})
+    npz.write_npz(file := io.BytesIO(), {"file": Tensor(1), "a/b:0": Tensor(2)})
     file.seek(0)
     assert dict(np.load(file)) == {"file": 1, "a/b:0": 2}
     with pytest.raises(ValueError, match="two arrays"):
-        array_files.write_npz(io.BytesIO(), {"y": Tensor("\0"), "y.bytes": Tensor(1)})
+        npz.write_npz(io.BytesIO(), {"y": Tensor("\0"), "y.bytes": Tensor(1)})
 
 
 def test_a_failed_run_leaves_the_earlier_file(refused, models, tmp_path):

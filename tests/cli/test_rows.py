@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tfc
-from tfc._data import lines
+from tfc._data.files import json_lines
 from tfc._model.signature import runner_of
 from tfc._runtime.signature.runner import OpenRunner
 
@@ -238,7 +238,7 @@ def test_a_row_cannot_contradict_a_shared_input(score):
 
 @pytest.mark.parametrize("ending", [[], [b"2"]], ids=["last", "followed"])
 def test_the_limit_on_a_row(score, ending):
-    longest = b"0".ljust(lines.MAX_LINE_BYTES)
+    longest = b"0".ljust(json_lines.MAX_LINE_BYTES)
     results, message = score("affine", [longest, b"2", longest + b" ", *ending])
     assert results == column("y", 2, 3)
     assert message == "tfc: line 3: the row is longer than the limit of 64 MiB\n"
@@ -251,7 +251,7 @@ def test_a_line_with_no_end_is_refused(refused, models):
 def test_long_rows_make_small_batches(tmp_path):
     (tmp_path / "rows").write_bytes((b"0" * 2**20 + b"\n") * 40)
     with (tmp_path / "rows").open("rb") as file:
-        sizes = [len(batch) for batch in lines.read_batches(file.fileno(), 256)]
+        sizes = [len(batch) for batch in json_lines.read_batches(file.fileno(), 256)]
     assert sum(sizes) == 40
     assert 1 < max(sizes) <= 16
 

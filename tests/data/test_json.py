@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 import tfc
 from tests.support import run_python
-from tfc._data import json_results, json_text, long_lists
+from tfc._data import json_results, json_text
 
 NUMBERS = st.recursive(st.integers() | st.floats(allow_nan=False), st.lists, max_leaves=30)
 VALUES = st.recursive(
@@ -59,12 +59,12 @@ class TestInPieces:
     @given(VALUES)
     def test_long_lists_hold_the_same_values(self, value):
         text = json.dumps(value, ensure_ascii=False)
-        assert json_results.text_of(long_lists.parse(text.encode())) == text
+        assert json_results.text_of(json_text.parse_long(text.encode())) == text
 
     @given(st.lists(st.text('[],"\\a'), min_size=2))
     def test_a_list_of_strings_is_cut_only_between_them(self, texts):
-        found = long_lists.parse(json.dumps(texts).encode())
-        assert isinstance(found, long_lists.LongList)
+        found = json_text.parse_long(json.dumps(texts).encode())
+        assert isinstance(found, json_text.LongList)
         assert list(found) == texts
 
     @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ class TestInPieces:
     )
     def test_a_bad_long_list_is_refused(self, text):
         with pytest.raises(ValueError, match=r"not JSON|beyond the range"):
-            long_lists.parse(text.encode())
+            json_text.parse_long(text.encode())
 
     @given(
         arrays.arrays(

@@ -47,7 +47,7 @@ def test_a_signal_while_the_file_is_put_in_place_leaves_no_draft(tmp_path, name)
     code = """
         import os, shutil, signal, sys
         from pathlib import Path
-        from tfc._cli.destination import open_destination
+        from tfc._data.files.destination import open_destination
 
         number, copy = getattr(signal, sys.argv[1]), shutil.copyfileobj
         shutil.copyfileobj = lambda *args: (signal.raise_signal(number), copy(*args))

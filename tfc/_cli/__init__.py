@@ -9,7 +9,8 @@ from importlib import import_module
 from pathlib import Path
 
 import tfc
-from tfc._cli import arguments, interrupts
+from tfc._cli import arguments
+from tfc._formats import interrupts
 from tfc._formats.problems import Wordings, worded
 
 _CLOSED_PIPE = 141  # What a shell reports for a program that SIGPIPE ended.

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tfc import TensorSpec
-from tfc._cli import array_files
 from tfc._cli.row_formats import is_table
 from tfc._data import json_text, json_values
+from tfc._data.files import npz
 from tfc._formats.dtypes import string
 from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import remark_on
@@ -58,9 +58,9 @@ def _read(name: str, text: str, runner: Runner) -> Iterator[tuple[str, Any]]:
 
 def _read_unnamed(text: str, runner: Runner, given: Collection[str]) -> Iterator[tuple[str, Any]]:
     if (archive := _archive_in(text)) and not archive["key"]:
-        names = array_files.names_in_npz(path := _file(text))
+        names = npz.names_in_npz(path := _file(text))
         if len(names) != 1 or names[0] in runner.spec.inputs:
-            yield from ((name, array_files.read_npz(path, name)) for name in names)
+            yield from ((name, npz.read_npz(path, name)) for name in names)
             return
     value = read_value(text, "")
     if json_values.holds_inputs(value, runner):
@@ -83,10 +83,10 @@ def read_value(text: str, name: str) -> Any:
         return _file(text[1:]).read_bytes()
     if archive := _archive_in(text):
         path = _file(archive["path"])
-        names = array_files.names_in_npz(path)
-        return array_files.read_npz(path, archive["key"] or (names[0] if len(names) == 1 else name))
+        names = npz.names_in_npz(path)
+        return npz.read_npz(path, archive["key"] or (names[0] if len(names) == 1 else name))
     if text.lower().endswith(".npy"):
-        return array_files.read_npy(_file(text))
+        return npz.read_npy(_file(text))
     is_file = text.lower().endswith(".json")
     try:
         return json_text.parse(_file(text).read_bytes() if is_file else os.fsencode(text))

@@ -2,9 +2,9 @@
 
 import argparse
 
-from tfc._cli import interrupts
 from tfc._cli.opening import open_runner
 from tfc._cli.sample import optimize_for, sample_call
+from tfc._formats import interrupts
 from tfc._optimize.storing import save
 from tfc._runtime.saving.writer import check_target
 

@@ -14,12 +14,11 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from tfc._cli.arguments import DEFAULT_BATCH_SIZE
 from tfc._cli.row_formats import format_of
 from tfc._data.columns import Part
-from tfc._data.json_rows import LineScorer
-from tfc._data.lines import Line, read_batches
-from tfc._data.sources import Selection
+from tfc._data.files.json_lines import Line, LineScorer, read_batches
+from tfc._data.selection import Selection
 
 if TYPE_CHECKING:
-    from tfc._data.tables.streams import Stream
+    from tfc._data.arrow.streams import Stream
 
 _BATCHES_A_CHUNK = 8
 """Threads that take turns with the GIL after each small batch spend much of their time so."""
@@ -69,7 +68,7 @@ def _open_one(
 ) -> Reader:
     if _kind(rows, args) == "jsonl":
         return _open_lines(rows, args, selection, shared, stack)
-    from tfc._data.tables.scoring import StreamScorer
+    from tfc._data.arrow.scoring import StreamScorer
 
     try:
         stream = _open_table(rows, args, selection, shared, stack)
@@ -105,18 +104,18 @@ def _open_table(
     shared: Mapping[str, Any],
     stack: ExitStack,
 ) -> "Stream":
-    from tfc._data.tables import arrow_files, csv_reading, tfrecord
+    from tfc._data.arrow import csv_files, parquet_files, tfrecord_files
 
     name = "standard input" if rows == "-" else rows
     match _kind(rows, args):
         case "parquet":
-            return arrow_files.read_parquet(_seekable(rows, stack), name, selection.keep)
+            return parquet_files.read_parquet(_seekable(rows, stack), name, selection.keep)
         case "arrow":
-            return arrow_files.read_arrow(_open(rows, stack), name)
+            return parquet_files.read_arrow(_open(rows, stack), name)
         case "tfrecord":
-            return tfrecord.read_tfrecord(_seekable(rows, stack), name, selection, shared)
+            return tfrecord_files.read_tfrecord(_seekable(rows, stack), name, selection, shared)
     file, likely = _open(rows, stack), selection.likely_names()
-    return csv_reading.read_csv(file, name, likely, args.decimal_comma, args.allow_totals)
+    return csv_files.read_csv(file, name, likely, args.decimal_comma, args.allow_totals)
 
 
 def _open(rows: str, stack: ExitStack) -> IO[bytes]:

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from tfc._cli.destination import open_destination, open_folder, path_of, write_lines
 from tfc._cli.row_formats import format_of
 from tfc._data import json_results
 from tfc._data.columns import Part
-from tfc._data.sources import Selection
+from tfc._data.files.destination import open_destination, open_folder, path_of, write_lines
+from tfc._data.selection import Selection
 
 if TYPE_CHECKING:
-    from tfc._data.tables.layout import Layout
-    from tfc._data.tables.writing import GroupWriter
+    from tfc._data.arrow.layout import Layout
+    from tfc._data.arrow.writing import GroupWriter
 
 _PART_BYTES = 256 << 20
 
@@ -83,7 +83,7 @@ def _finishing(writer: Writer) -> Iterator[Writer]:
 
 
 def _layout(args: argparse.Namespace, selection: Selection, kept: list[Any] | None) -> "Layout":
-    from tfc._data.tables.layout import Layout
+    from tfc._data.arrow.layout import Layout
 
     return Layout(selection.runner, list(selection.keep) if kept is None else kept, args.binary)
 
@@ -102,7 +102,7 @@ class _JsonLines(Writer):
 def _texts(column: Any) -> list[str]:
     if isinstance(column, list):
         return list(map(json_results.text_of, column))
-    from tfc._data.tables.writing import json_texts
+    from tfc._data.arrow.writing import json_texts
 
     return json_texts(column)
 
@@ -121,7 +121,7 @@ class _Csv(Writer):
             self._write_table(self._layout.schema.empty_table())
 
     def _write_table(self, table: Any) -> None:
-        from tfc._data.tables.writing import csv_text
+        from tfc._data.arrow.writing import csv_text
 
         write_lines(self._file, [csv_text(table, self._separator, with_header=not self.row_count)])
 
@@ -144,7 +144,7 @@ class _Groups(Writer):
             self.finish()
 
     def _current(self) -> "GroupWriter":
-        from tfc._data.tables.writing import GroupWriter
+        from tfc._data.arrow.writing import GroupWriter
 
         if self._writer is None:
             self._file = self._open_next()

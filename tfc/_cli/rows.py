@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from tfc import errors
-from tfc._cli import interrupts
-from tfc._cli.destination import path_of
 from tfc._cli.overlap import ahead
 from tfc._cli.row_readers import Reader, open_reader
 from tfc._cli.row_writers import Writer, open_writer
 from tfc._data.columns import Part
-from tfc._data.sources import Chosen, Selection
+from tfc._data.files.destination import path_of
+from tfc._data.selection import Chosen, Selection
+from tfc._formats import interrupts
 from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import REFUSALS
 

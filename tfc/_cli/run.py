@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfc._cli import array_files
-from tfc._cli.destination import open_destination, path_of
 from tfc._cli.input_options import read_inputs
 from tfc._cli.opening import open_model, open_runner
 from tfc._cli.rows import run_rows
 from tfc._data import json_results
+from tfc._data.files import npz
+from tfc._data.files.destination import open_destination, path_of
 from tfc._formats.dtypes import Kind, kind_of
 from tfc._runtime.signature import Runner
 
@@ -46,6 +46,6 @@ def _run_once(run: Callable[[], Mapping[str, Any]], output: Path | None) -> None
     with open_destination(output) as file:
         results = run()
         if output and output.suffix.lower() == ".npz":
-            array_files.write_npz(file, results)
+            npz.write_npz(file, results)
         else:
             file.write(json_results.whole(results))

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tfc import errors
-from tfc._cli import interrupts
 from tfc._cli.input_options import read_inputs
 from tfc._cli.tables import printable
 from tfc._data.json_values import naming_input
+from tfc._formats import interrupts
 from tfc._formats.problems import restated
 from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import generate

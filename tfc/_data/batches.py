@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tfc import errors
 from tfc._data.batching import Batcher, Cut, RowError
 from tfc._data.columns import Columns
-from tfc._data.sources import Sources
+from tfc._data.selection import Sources
 from tfc._data.stacking import may_be_oversized, takes_any_batch
 from tfc._runtime.signature import Results
 from tfc._runtime.signature.inputs import REFUSALS

@@ -12,10 +12,9 @@ import numpy as np
 
 from tfc import errors
 from tfc._data.batching import Batcher, RowError
-from tfc._data.sources import Feature, Source, Sources
+from tfc._data.selection import Feature, Source, Sources
 from tfc._data.splitting import RowsNotRerunError, score_rows
-from tfc._data.stacking import stack, takes_any_batch
-from tfc._data.whole_numbers import allowing_whole_floats
+from tfc._data.stacking import allowing_whole_floats, stack, takes_any_batch
 from tfc._formats import dtypes
 from tfc._formats.description import TensorSpec
 from tfc._formats.suggest import quoted

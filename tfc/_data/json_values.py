@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tfc._data.json_text import TOO_DEEP
-from tfc._data.long_lists import LongList
-from tfc._data.stacking import encode_numbers
-from tfc._data.whole_numbers import allowing_whole_floats
+from tfc._data.json_text import TOO_DEEP, LongList
+from tfc._data.stacking import allowing_whole_floats, encode_numbers
 from tfc._formats.description import TensorSpec
 from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import DType, Kind, kind_of

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from tfc._data.batches import run_batches
 from tfc._data.batching import Batcher
-from tfc._data.sources import Selection, as_names
+from tfc._data.selection import Selection, as_names
 from tfc._data.table import Table
 from tfc._data.totals import check_table
 from tfc._runtime.signature import Results, Runner
@@ -24,8 +24,8 @@ def batches_of(
     if _has(table, "keys") or not _is_stream(table):
         columns = Table(selection, table)
         return run_batches(Batcher(runner, columns.scalars), columns, columns.sources, size)
-    from tfc._data.tables.scoring import StreamScorer
-    from tfc._data.tables.streams import stream_of
+    from tfc._data.arrow.scoring import StreamScorer
+    from tfc._data.arrow.streams import stream_of
 
     return StreamScorer(stream_of(table), selection, {}, size).batches()
 
@@ -39,9 +39,9 @@ def scores_of(
     binary: str | Iterable[str],
     allow_totals: bool,
 ) -> Any:
-    from tfc._data.tables.layout import Layout, reader_of
-    from tfc._data.tables.scoring import StreamScorer, score_mapping
-    from tfc._data.tables.streams import check_kept, stream_if_arrow
+    from tfc._data.arrow.layout import Layout, reader_of
+    from tfc._data.arrow.scoring import StreamScorer, score_mapping
+    from tfc._data.arrow.streams import check_kept, stream_if_arrow
 
     size = None if batch_size is None else _checked(batch_size)
     selection = Selection(runner, keep, chosen)

@@ -5,19 +5,95 @@ functions raise one of `REFUSALS`; for a column of one row, the message describe
 """
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from decimal import Decimal
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfc._capi.native import MAX_RANK
-from tfc._data.long_lists import LongList
-from tfc._data.whole_numbers import allowing_whole_floats
+from tfc._data.json_text import LongList
 from tfc._formats.description import TensorSpec
+from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._runtime.signature.inputs import REFUSALS, encode, relabelled
 from tfc._runtime.tensor import Tensor
-from tfc._runtime.tensor.composites import SparseTensor, as_composite, items_of, nesting
+from tfc._runtime.tensor.composites import (
+    RaggedTensor,
+    SparseTensor,
+    as_composite,
+    is_row,
+    items_of,
+    nest,
+    nesting,
+    ragged_parts,
+    sparse_cutter,
+    sparse_parts,
+)
 from tfc._runtime.tensor.shapes import Shape, fits
+from tfc._runtime.tensor.tensor import row_views
+
+_Encoded = TypeVar("_Encoded")
+
+
+def allowing_whole_floats(
+    encode: Callable[[Any], _Encoded], value: Any, dtype: DType | None
+) -> _Encoded:
+    """Return ``encode(value)``. Only a value that is refused is searched for such floats."""
+    try:
+        return encode(value)
+    except TypeError:
+        if dtype is None or kind_of(dtype) is not Kind.INTEGER or as_composite(value) is not None:
+            raise
+    return encode(_replaced(value, dtype, ()))
+
+
+def as_integers(
+    floats: NDArray[Any], dtype: DType, position: tuple[int, ...] = ()
+) -> NDArray[np.int64]:
+    """Return `floats` as integers, or raise for the first whose value that might change."""
+    # From here on a float stands for several integers, so digits may be lost already.
+    limit = np.float64(2 ** (min(np.finfo(floats.dtype).nmant, 62) + 1))
+    is_exact = (np.abs(floats) < limit) & (np.trunc(floats) == floats)
+    if is_exact.all():
+        return floats.astype(np.int64)
+    inner = np.unravel_index(is_exact.argmin(), floats.shape)
+    name, number = _name((*position, *inner)), floats[inner]
+    if np.isnan(number):
+        raise ValueError(f"{name} is missing (NaN), where an integer is needed")
+    if np.isfinite(number) and abs(number) >= limit:
+        raise TypeError(f"{name} is {number!s}, a float too large to stand for one integer")
+    raise _not_whole(name, number, dtype)
+
+
+def _replaced(value: Any, dtype: DType, position: tuple[int, ...]) -> Any:
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    if isinstance(value, Decimal) and value.is_finite() and abs(value) < 2**64:
+        if value != int(value):
+            raise _not_whole(_name(position), repr(value), dtype)
+        return int(value)
+    if isinstance(value, float) or getattr(getattr(value, "dtype", None), "kind", "") == "f":
+        return as_integers(np.asarray(value), dtype, position)
+    if not is_row(value):
+        return value
+    if len(position) > MAX_RANK:
+        raise ValueError(f"value is nested over {MAX_RANK} deep, or contains itself")
+    return [
+        _replaced(item, dtype, (*position, index)) for index, item in enumerate(items_of(value))
+    ]
+
+
+def _name(position: tuple[Any, ...]) -> str:
+    return "value" + "".join(f"[{index}]" for index in position)
+
+
+def _not_whole(name: str, number: object, dtype: DType) -> TypeError:
+    return TypeError(
+        f"{name} is {number!s}, which does not convert to {dtype}; round it to an integer first"
+    )
+
 
 _HARMLESS_ELEMENTS = 1 << 20
 
@@ -146,3 +222,43 @@ def _stack_sparse(rows: list[SparseTensor]) -> SparseTensor:
     indices = np.column_stack([numbers, np.concatenate([row.indices.numpy() for row in rows])])
     elements = np.concatenate([row.values.numpy() for row in rows])
     return SparseTensor(indices, elements, (len(rows), *shapes.pop()), rows[0].dtype)
+
+
+Value = Tensor | SparseTensor | RaggedTensor
+
+
+def row_form(batch: Value) -> Hashable:
+    """Return what batches must have in common to be joined."""
+    elements = batch.flat_values if isinstance(batch, RaggedTensor) else batch
+    return elements.dtype, elements.shape[1:]
+
+
+def join(batches: Sequence[Any], dtype: DType | None) -> Value:
+    """Return the rows of all `batches`, which are of one kind and have one `row_form`."""
+    if isinstance(batches[0], Tensor):
+        return _concatenated(batches, dtype)
+    if isinstance(batches[0], SparseTensor):
+        indices, values, _ = zip(*(sparse_parts(batch, dtype) for batch in batches), strict=True)
+        starts = [0, *accumulate(map(len, batches))]
+        joined = np.concatenate([part.numpy() for part in indices])
+        joined[:, 0] += np.repeat(starts[:-1], list(map(len, indices)))
+        shape = (starts[-1], *batches[0].shape[1:])
+        return SparseTensor(joined, _concatenated(values, dtype), shape)
+    values, *levels = zip(*(ragged_parts(batch, dtype) for batch in batches), strict=True)
+    lengths = [np.concatenate([np.diff(splits.numpy()) for splits in level]) for level in levels]
+    return nest(_concatenated(values, dtype), [np.append(0, level.cumsum()) for level in lengths])
+
+
+def _concatenated(tensors: Sequence[Tensor], dtype: DType | None) -> Tensor:
+    return Tensor(np.concatenate([tensor.numpy() for tensor in tensors]), dtype)
+
+
+def split(result: Value, counts: Sequence[int]) -> Sequence[Value]:
+    """Return `result` as batches of `counts` rows, or raise ValueError if it has another number."""
+    bounds = [0, *accumulate(counts)]
+    if result.shape[:1] != (bounds[-1],):
+        raise ValueError(f"a result of shape {result.shape} does not have {bounds[-1]} rows")
+    if isinstance(result, Tensor):
+        return row_views(result, pairwise(bounds))
+    cut = sparse_cutter(result) if isinstance(result, SparseTensor) else result.__getitem__
+    return [cut(slice(start, stop)) for start, stop in pairwise(bounds)]

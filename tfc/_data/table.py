@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfc._data.columns import Columns, Place
-from tfc._data.sources import Selection
+from tfc._data.selection import Selection
 from tfc._formats.description import TensorSpec
 from tfc._runtime.tensor.composites import (
     SparseTensor,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfc import Signature, errors
-from tfc._data.features import features_parsed_from
+from tfc._data.selection import features_parsed_from
 from tfc._formats import protos
 from tfc._model.batching.calls import run_off_loop
 from tfc._model.signature import runner_of

@@ -10,7 +10,7 @@ import tfc
 from tfc import Tensor, TensorSpec
 from tfc._data import json_values
 from tfc._data.json_results import row_texts
-from tfc._data.spelling import slips
+from tfc._data.selection import slips
 from tfc._runtime.signature import Results
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.question import Question, list_in

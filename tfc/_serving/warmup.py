@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tfc import Tensor, errors
-from tfc._data.records import Records
+from tfc._data.files.records import Records
 from tfc._formats.protos import Message, parse, serialize
 from tfc._runtime.signature.inputs import REFUSALS
 from tfc._serving.endpoint import Endpoint

@@ -5,9 +5,8 @@ import functools
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 
-from tfc._data.joining import join, row_form, split
 from tfc._data.mixing import Mixing, mixing_of
-from tfc._data.stacking import takes_any_batch
+from tfc._data.stacking import join, row_form, split, takes_any_batch
 from tfc._formats.description import TensorSpec
 from tfc._formats.description.specs import summary_of
 from tfc._model.batching.batcher import Batcher, Job, Limits

@@ -14,10 +14,11 @@ import numpy as np
 from numpy.lib.format import read_array, write_array
 from numpy.typing import NDArray
 
-from tfc import RaggedTensor, SparseTensor, Tensor
 from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import Kind, kind_of
 from tfc._formats.suggest import choices
+from tfc._runtime.tensor import Tensor
+from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
 
 _RAGGED = ("values", "row_splits")
 _STRINGS = ("bytes", "lengths")

@@ -1,18 +1,118 @@
-"""Which columns of a table feed which input."""
+"""Which columns of a table feed which input, or which feature of a tf.Example."""
 
 import math
+import re
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple, TypeAlias
 
-from tfc._data.features import features_parsed_from
-from tfc._data.spelling import slips
 from tfc._formats import dtypes, protos
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import DType
+from tfc._formats.graphs import callees, downstream, functions_of, node_of
+from tfc._formats.protos import Message
 from tfc._formats.suggest import choices, quoted
 from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import remark_on
+from tfc._runtime.tensor import Tensor
+
+_LEAST_LIKENESS = 0.75
+_SHORTEST_WITH_TYPO = 3
+
+
+class _Name(NamedTuple):
+    words: frozenset[str]
+    letters: str
+    """With no case, accents, spaces or marks."""
+    numbers: tuple[str, ...]
+
+
+def slips(absent: Iterable[str], unused: Iterable[Any]) -> dict[str, Any]:
+    """Return, for each `absent` name, the `unused` column that looks most like it, if any does."""
+    columns = {column: _name(column) for column in unused}
+    found = {}
+    for name in absent if columns else ():
+        wanted = _name(name)
+        likeness = {column: _likeness(wanted, given) for column, given in columns.items()}
+        if likeness[best := max(likeness, key=likeness.__getitem__)] >= _LEAST_LIKENESS:
+            found[name] = best
+    return found
+
+
+def _name(name: object) -> _Name:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", f"{name!s:.200}")
+    bare = (c for c in unicodedata.normalize("NFKD", spaced) if not unicodedata.combining(c))
+    words = re.findall(r"[^\W\d_]+|\d+", "".join(bare).casefold())
+    numbers = tuple(word.lstrip("0") for word in words if word.isdecimal())
+    return _Name(frozenset(words), "".join(words), numbers)
+
+
+def _likeness(wanted: _Name, given: _Name) -> float:
+    if wanted.letters == given.letters:
+        return 1
+    if wanted.numbers and given.numbers and wanted.numbers != given.numbers:
+        return 0  # Neighbours in a series, such as day_1 and day_2.
+    if (wanted.words and wanted.words <= given.words) or _is_typo(wanted.letters, given.letters):
+        return _LEAST_LIKENESS
+    matcher = SequenceMatcher(None, wanted.letters, given.letters)
+    return matcher.ratio() if matcher.quick_ratio() >= _LEAST_LIKENESS else 0
+
+
+def _is_typo(wanted: str, given: str) -> bool:
+    """One wrong letter, or letters out of order, are much of a short name."""
+    if len(wanted) != len(given) or len(wanted) < _SHORTEST_WITH_TYPO:
+        return False
+    return sum(map(str.__ne__, wanted, given)) == 1 or sorted(wanted) == sorted(given)
+
+
+_PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
+
+
+def features_parsed_from(graph_def: Message, tensor: str) -> dict[str, DType]:
+    """Return the dtype of each feature by name. There are none if `tensor` is never parsed."""
+    return dict(_features(graph_def.node, [node_of(tensor)], functions_of(graph_def)))
+
+
+def _features(
+    nodes: Sequence[Message], starts: list[str], functions: Mapping[str, Message]
+) -> Iterator[tuple[str, DType]]:
+    reached, by_name = downstream(nodes, starts), {node.name: node for node in nodes}
+    for node in (node for node in nodes if node.name in reached):
+        fed = [
+            i for i, name in enumerate(node.input) if name[0] != "^" and node_of(name) in reached
+        ]
+        if node.op in _PARSERS and 0 in fed:
+            yield from _declared(node, by_name)
+        for name in callees(node, functions):
+            arguments = functions[name].signature.input_arg
+            skipped = int(node.op.endswith(("If", "Case")))  # Their first input picks the branch.
+            inner = [arguments[i - skipped].name for i in fed if 0 <= i - skipped < len(arguments)]
+            others = {key: item for key, item in functions.items() if key != name}  # It may recur.
+            yield from _features(functions[name].node_def, inner, others)
+
+
+def _declared(parser: Message, nodes: Mapping[str, Message]) -> Iterator[tuple[str, DType]]:
+    def listed(name: str) -> Message:
+        return parser.attr[name].list
+
+    codes = [*listed("sparse_types").type, *listed("Tdense").type]
+    if parser.op == "ParseSingleExample":
+        keys = [*listed("sparse_keys").s, *listed("dense_keys").s]
+    else:
+        codes += listed("ragged_value_types").type
+        count = len(codes) if parser.op == "ParseExample" else 3
+        keys = [key for name in parser.input[2 : 2 + count] for key in _constant(name, nodes)]
+    if len(keys) == len(codes):  # Or else some keys are only known when it runs.
+        for key, code in zip(keys, codes, strict=True):
+            yield key.decode(errors="replace"), dtypes.BY_CODE[code]
+
+
+def _constant(reference: str, nodes: Mapping[str, Message]) -> list[bytes]:
+    if (node := nodes.get(node_of(reference))) is None or node.op != "Const":
+        return []
+    return list(Tensor.from_proto(protos.serialize(node.attr["value"].tensor)).numpy().flat)
 
 
 class Feature(NamedTuple):

@@ -1,17 +1,79 @@
-"""Lines of JSON as rows. Each has keys of its own, where a table has one header."""
+"""Reading lines in batches, in bounded memory, without waiting on a slow writer."""
 
 import functools
+import os
+import select
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from tfc._data import json_results, json_text, json_values, long_lists
+from tfc._data import json_results, json_text, json_values
 from tfc._data.batching import Batcher, RowError
 from tfc._data.columns import Columns, Part, Place
-from tfc._data.lines import Line, LineError
-from tfc._data.sources import Selection, Sources
+from tfc._data.json_text import LONG_BYTES, parse
+from tfc._data.selection import Selection, Sources
 from tfc._data.splitting import RowsNotRerunError, score_rows
 from tfc._formats.description import TensorSpec
 from tfc._runtime.signature.inputs import REFUSALS
+
+Line: TypeAlias = tuple[int, bytes]
+"""Its number, from 1, and its text."""
+
+MAX_LINE_BYTES = 64 << 20
+_FULL_BATCH_BYTES = 16 << 20
+_CHUNK_BYTES = 1 << 18
+_PATIENCE = 0.01
+"""The seconds of silence after which a batch runs before it is full."""
+
+
+class LineError(ValueError):
+    """Ends a run of rows, whose earlier results stand."""
+
+    def __init__(self, first: int, last: int, reason: object) -> None:
+        place = f"line {first}" if first == last else f"lines {first} to {last}"
+        super().__init__(f"{place}: {reason}")
+
+
+def read_batches(descriptor: int, size: int) -> Iterator[list[Line]]:
+    """Yield the lines that are not blank, up to `size` at a time."""
+    waiting: list[Line] = []
+    unfinished = bytearray()
+    number = waiting_bytes = 0
+    while chunk := os.read(descriptor, _CHUNK_BYTES):
+        *texts, rest = chunk.split(b"\n")
+        if len(unfinished) + len(texts[0] if texts else rest) > MAX_LINE_BYTES:
+            if waiting:
+                yield waiting
+            limit = f"the row is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
+            raise LineError(number + 1, number + 1, limit)
+        if texts:
+            texts[0] = bytes(unfinished) + texts[0]
+            unfinished.clear()
+        unfinished += rest
+        waiting += _numbered(texts, number + 1)
+        number += len(texts)
+        waiting_bytes += len(chunk)
+
+        if ready := len(waiting) - len(waiting) % size:
+            yield from (waiting[start : start + size] for start in range(0, ready, size))
+            waiting = waiting[ready:]
+            waiting_bytes = sum(len(text) for _, text in waiting)
+        if waiting and (waiting_bytes >= _FULL_BATCH_BYTES or not _has_more(descriptor)):
+            yield waiting
+            waiting, waiting_bytes = [], 0
+    if waiting := waiting + _numbered([bytes(unfinished)], number + 1):
+        yield waiting
+
+
+def _numbered(texts: list[bytes], first: int) -> list[Line]:
+    if all(texts) and not any(map(bytes.isspace, texts)) and max(texts, default=b"") < BOM_UTF8:
+        return list(enumerate(texts, first))  # This is quicker, where nothing can be blank.
+    return [line for line in enumerate(texts, first) if line[1].removeprefix(BOM_UTF8).strip()]
+
+
+def _has_more(descriptor: int) -> bool:
+    return bool(select.select([descriptor], [], [], _PATIENCE)[0])
+
 
 Row: TypeAlias = dict[str, Any]
 
@@ -71,7 +133,7 @@ class LineScorer:
         rows: list[Row] = []
         numbers, texts = [number for number, _ in lines], [text for _, text in lines]
         failure = None
-        is_long = max(map(len, texts)) > long_lists.LONG_BYTES
+        is_long = max(map(len, texts)) > LONG_BYTES
         try:
             for value in (
                 map(self._parse, texts) if is_long else json_text.parse_each(texts, self._parse)
@@ -90,17 +152,17 @@ class LineScorer:
         return value if json_values.holds_inputs(value, self._runner) else {self._only_input: value}
 
     def _exact_row(self, text: bytes) -> Row:
-        return self._row(long_lists.parse(text, json_text.parse_exactly))
+        return self._row(parse(text, json_text.parse_exactly))
 
     def _parse(self, text: bytes) -> Any:
         """A number may be beyond the range of float64 in a key that feeds no input."""
         try:
-            return long_lists.parse(text)
+            return parse(text)
         except json_text.OutOfRangeError:
             row = self._exact_row(text)
         fed = {key for source in self._sources(tuple(row)).values() for key in source.columns}
         try:
-            return row | {k: long_lists.parse(json_results.text_of(row[k]).encode()) for k in fed}
+            return row | {k: parse(json_results.text_of(row[k]).encode()) for k in fed}
         except RecursionError:
             raise ValueError(json_text.TOO_DEEP) from None
 

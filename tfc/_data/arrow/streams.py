@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from tfc._data.arrow import arrays, kept
+from tfc._data.arrow.kept import check_dataset
 from tfc._data.columns import Place
-from tfc._data.tables import arrays, int96, kept
 
 FULL_BATCH_BYTES = 16 << 20
 
@@ -53,7 +54,7 @@ def check_kept(table: Any, columns: Collection[str]) -> None:
             if name in columns and column.dtype == object:
                 kept.from_python(name, column)
     elif hasattr(type(table), "files"):
-        int96.check_dataset(table, columns)
+        check_dataset(table, columns)
 
 
 def stream_if_arrow(table: Any, is_stream: bool) -> Stream | None:

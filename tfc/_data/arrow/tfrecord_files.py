@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfc import errors
+from tfc._data.arrow import arrays, examples, tensors
+from tfc._data.arrow.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
 from tfc._data.columns import Place
-from tfc._data.records import Records
-from tfc._data.sources import Selection
-from tfc._data.tables import arrays, examples, results
-from tfc._data.tables.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
+from tfc._data.files.records import Records
+from tfc._data.selection import Selection
 from tfc._formats import dtypes
 from tfc._formats.dtypes import DType
 from tfc._runtime.tensor import Tensor
@@ -47,7 +47,7 @@ def read_tfrecord(path: Path, name: str, selection: Selection, shared: Collectio
     features.pop(record_column, None)
     fields = [(record_column, pa.binary())]
     for feature, (dtype, is_list) in features.items():
-        fields.append((feature, results.to_arrow(Tensor.zeros((0,) * (1 + is_list), dtype)).type))
+        fields.append((feature, tensors.to_arrow(Tensor.zeros((0,) * (1 + is_list), dtype)).type))
 
     def read(columns: list[str], size: int) -> Iterator[Chunk]:
         wanted = {column: features[column] for column in columns if column in features}

@@ -9,7 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tfc._data import json_results
-from tfc._data.tables import arrays, kept, tensors
+from tfc._data.arrow import arrays, kept, tensors
 from tfc._formats import dtypes
 
 _GROUP_ROWS = 1 << 16

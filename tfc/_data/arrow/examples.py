@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfc._data.tables import arrays, results, tensors
+from tfc._data.arrow import arrays, tensors
+from tfc._data.arrow.tensors import to_arrow
 from tfc._formats import protos
 from tfc._formats.dtypes import DType, float32, int32, int64, string
 from tfc._runtime.eager import eager_op
@@ -111,6 +112,6 @@ def parse(records: Any, dtypes: Mapping[str, DType]) -> dict[str, pa.Array]:
     )
     parts = zip(dtypes, parsed.ragged_values, parsed.ragged_row_splits, strict=True)
     return {
-        name: arrays.nest(results.to_arrow(values.tensor()), [splits.numpy()])
+        name: arrays.nest(to_arrow(values.tensor()), [splits.numpy()])
         for name, values, splits in parts
     }

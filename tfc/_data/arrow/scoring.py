@@ -5,15 +5,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from tfc._data.arrow import kept, tensors
+from tfc._data.arrow.columns import ArrowColumns
+from tfc._data.arrow.streams import FULL_BATCH_BYTES, Chunk, Stream, check_stored
 from tfc._data.batches import run_batches
 from tfc._data.batching import Batcher
 from tfc._data.columns import Part
-from tfc._data.sources import Selection
+from tfc._data.selection import Selection
 from tfc._data.stacking import fixed_batch_size
 from tfc._data.table import Table
-from tfc._data.tables import kept, results
-from tfc._data.tables.columns import ArrowColumns
-from tfc._data.tables.streams import FULL_BATCH_BYTES, Chunk, Stream, check_stored
 from tfc._formats import dtypes
 from tfc._formats.description import TensorSpec
 from tfc._runtime.signature import Results
@@ -117,9 +117,9 @@ def _as_arrow(name: str, column: Any) -> Any:
         if hasattr(type(column), "__arrow_c_stream__"):
             return pa.chunked_array(column)
         if (composite := as_composite(column)) is not None:
-            return results.to_arrow(composite)
+            return tensors.to_arrow(composite)
         if isinstance(column, Tensor) or getattr(column, "ndim", 1) > 1:
-            return results.to_arrow(Tensor(column))
+            return tensors.to_arrow(Tensor(column))
         return kept.from_python(name, column)
     except (pa.ArrowException, OverflowError) as error:
         raise TypeError(f"the kept column {name!r} has no type in Arrow: {error}") from None

@@ -12,8 +12,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tfc._data.tables import int96, kept
-from tfc._data.tables.streams import (
+from tfc._data.arrow import kept
+from tfc._data.arrow.kept import far_columns, in_nanoseconds
+from tfc._data.arrow.streams import (
     FULL_BATCH_BYTES,
     Chunk,
     Dialect,
@@ -71,8 +72,8 @@ def read_parquet(path: Path, name: str, keep: Collection[str]) -> Stream:
             schemas.append(parquet.schema_arrow)
             row_count += parquet.metadata.num_rows
     with _reading(name, "Parquet"):
-        suspects = {column for schema in schemas for column in int96.in_nanoseconds(schema, keep)}
-        if far := int96.far_columns(map(str, files), suspects):
+        suspects = {column for schema in schemas for column in in_nanoseconds(schema, keep)}
+        if far := far_columns(map(str, files), suspects):
             schemas = list(map(functools.partial(_with_microseconds, far), files, schemas))
     with _reading(name, "one table"):
         is_alike = all(schema.equals(schemas[0]) for schema in schemas)

@@ -13,9 +13,9 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
+from tfc._data.arrow.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
 from tfc._data.columns import Place
-from tfc._data.lines import MAX_LINE_BYTES
-from tfc._data.tables.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
+from tfc._data.files.json_lines import MAX_LINE_BYTES
 from tfc._data.totals import WATCHED_COLUMNS, Cells, Totals
 
 _SEPARATORS = ",;\t|"

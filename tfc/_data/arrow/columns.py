@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfc._data import json_text, json_values
+from tfc._data.arrow import arrays, examples, tensors
+from tfc._data.arrow.streams import Dialect
+from tfc._data.arrow.tensors import read_numbers, to_arrow
 from tfc._data.columns import Columns, Place, in_declared_shape, naming_column
-from tfc._data.sources import Feature
-from tfc._data.tables import arrays, examples, results, tensors
-from tfc._data.tables.streams import Dialect
-from tfc._data.tables.text import read_numbers
+from tfc._data.selection import Feature
 from tfc._formats import dtypes
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import DType
@@ -72,14 +72,14 @@ class ArrowColumns(Columns):
     def _feature(self, columns: Sequence[str], rows: range, dtype: DType) -> pa.Array:
         spec = TensorSpec(dtype, None, "dense", ())
         if len(columns) > 1:
-            return results.to_arrow(self.side_by_side(columns, rows, spec))
+            return to_arrow(self.side_by_side(columns, rows, spec))
         array = self._array(columns[0], rows)
         if columns[0] not in self._dialect.text:
             return array
         is_empty = pc.equal(array, "").fill_null(True).to_numpy(zero_copy_only=False)
         array = array.take(pa.array(np.arange(len(array)), mask=is_empty))  # It is no feature.
         if _holds_json(array, spec) and not array.null_count:
-            return results.to_arrow(json_values.encode(self.values(columns[0], rows, spec), spec))
+            return to_arrow(json_values.encode(self.values(columns[0], rows, spec), spec))
         return self._typed(array, dtype)
 
     def _array(self, column: str, rows: range) -> pa.Array:

@@ -12,7 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
-from tfc._cli import interrupts
+from tfc._formats import interrupts
 
 _COPY_BYTES = 1 << 20
 _FEW_PIECES = 16

@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from tfc._data import json_results
+from tfc._data.arrow import arrays, tensors
+from tfc._data.arrow.kept import as_type, from_json
 from tfc._data.columns import Part
-from tfc._data.tables import arrays, results
-from tfc._data.tables.kept import as_type, from_json
 from tfc._formats.suggest import choices
 from tfc._runtime.signature import Runner
 from tfc._runtime.tensor import Tensor
@@ -31,9 +31,9 @@ class Layout:
                 raise TypeError(f"the output {name!r} is a composite, which no column can hold")
         self._binary, self._is_settled = binary, False
         self._single = {name for name, s in runner.outputs.items() if (s.shape or ())[1:] == (1,)}
-        declared = {name: results.declared_type(spec) for name, spec in runner.outputs.items()}
+        declared = {name: tensors.declared_type(spec) for name, spec in runner.outputs.items()}
         outputs = [
-            pa.field(name, kind if name in binary else results.as_text(kind))
+            pa.field(name, kind if name in binary else tensors.as_text(kind))
             for name, kind in declared.items()
         ]
         fields = [pa.field(item, pa.string()) if isinstance(item, str) else item for item in kept]
@@ -89,11 +89,11 @@ class Layout:
     def _output(self, name: str, array: pa.Array, part: Part) -> pa.Array:
         kind = self.schema.field(name).type
         if not self._is_settled:
-            kind = array.type if name in self._binary else results.as_text(array.type)
+            kind = array.type if name in self._binary else tensors.as_text(array.type)
         if array.type == kind:
             return array
         place = part.place.name(f"output {name!r}")
-        if results.as_text(array.type) != results.as_text(kind):
+        if tensors.as_text(array.type) != tensors.as_text(kind):
             raise ValueError(f"{place}: its type is {array.type}, but earlier rows have {kind}")
         try:
             return array.cast(kind)
@@ -111,8 +111,8 @@ def _cell(value: object) -> str | None:
 
 def _column(value: Tensor | RaggedTensor | SparseTensor, is_whole: bool) -> pa.Array:
     if is_whole and isinstance(value, Tensor):
-        return results.to_arrow(value.reshape((1, *value.shape)))
-    array = results.to_arrow(value)
+        return tensors.to_arrow(value.reshape((1, *value.shape)))
+    array = tensors.to_arrow(value)
     return arrays.nest(array, [[0, len(array)]]) if is_whole else array
 
 
