@@ -48,8 +48,8 @@ def test_what_would_change_is_refused(text, padding):
 @pytest.fixture(scope="class")
 def _short_pieces():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(long_lists, "LONG_BYTES", 4)
-        patch.setattr(long_lists, "_PIECE_BYTES", 5)
+        patch.setattr(json_text, "LONG_BYTES", 4)
+        patch.setattr(json_text, "_PIECE_BYTES", 5)
         patch.setattr(json_results, "_PIECE_ELEMENTS", 3)
         yield
 
