@@ -7,7 +7,7 @@ import pytest
 
 import tfc
 from tests.support import ROOT, run_tfc
-from tfc._cli.gpu_report import complaints_in
+from tfc._cli.doctor import complaints_in
 from tfc._runtime.graph.kernels import kernels_of
 
 

@@ -5,10 +5,8 @@ import shutil
 
 import pytest
 
+import tfc
 from tests.support import run_tfc
-from tfc._cli.snippets import signature_call
-from tfc._formats.description.specs import SignatureSpec, TensorSpec
-from tfc._formats.dtypes import float32
 
 
 def words(text):
@@ -110,12 +108,11 @@ def test_the_call_runs_from_an_odd_path(printed, models):
 
 
 @pytest.mark.parametrize("name", ["lambda", "__debug__", "1st", "a b", "ﬁ", "a'\n"])
-def test_a_name_that_is_no_keyword_reaches_the_call_unchanged(name, tmp_path):
-    spec = SignatureSpec("s", {name: TensorSpec(float32, (), "dense", ("x:0",))}, {}, {})
-    call = signature_call(tmp_path, None, spec).split("['s']")[1]
-    namespace = {}
-    exec(f"import tfc\ninputs = dict{call}", namespace)
-    assert list(namespace["inputs"]) == [name]
+def test_a_name_that_is_no_keyword_reaches_the_call_unchanged(name, printed, tmp_path):
+    x = (graph := tfc.Graph()).ops.Placeholder(tfc.float32, [])
+    with tfc.Session(graph) as session:
+        session.save(tmp_path, {"s": ({name: x}, {"y": graph.ops.Exp(x)})})
+    assert paste(printed("show", tmp_path))["y"].item() == 1
 
 
 @pytest.mark.parametrize("model", ["unknown_op", "frozen"])

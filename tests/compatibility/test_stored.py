@@ -11,7 +11,7 @@ import tfc
 from tests.compatibility import things
 from tests.compatibility.record import PROTOCOLS, feed_back, recorded
 from tests.support import run_python
-from tfc._cli.install.receipt import foreign_files, intact_receipt
+from tfc._cli.install.folder import foreign_files, intact_receipt
 from tfc._formats import cache
 
 

@@ -1,12 +1,19 @@
-"""``tfc doctor``. It imports no NumPy before the library, which could keep that from loading."""
+"""``tfc doctor``: report the library, the software around it and the devices.
+
+It imports no NumPy before the library, which could keep that from loading.
+"""
 
 import argparse
 import os
 import platform
 import re
+import subprocess
 import sys
 from collections.abc import Iterator
+from ctypes.util import find_library
+from importlib.metadata import distributions, requires, version
 from pathlib import Path
+from typing import TypeAlias
 
 import tfc
 from tfc._capi import lookup, plugins, system
@@ -15,39 +22,41 @@ from tfc._cli.arguments import USES_OF_EXTRAS
 from tfc._cli.tables import table
 from tfc._formats import cache, versions
 
+_Rows: TypeAlias = Iterator[tuple[str, object]]
+"""The lines of a section, each a label and what was found."""
 _DISTRIBUTION = "tensorflow-cffi"
 _PACKAGES = ("numpy", "cffi", "protobuf", "ml_dtypes")
+_START = "import tfc; tfc.Session(tfc.Graph(), tfc.Config(gpu_memory_growth=True))"
+# Recent builds name a library that they miss only in the verbose log.
+_VERBOSE = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
+_LOG_LINE = re.compile(r"\b(?:dso_loader|dlopen_checker|cuda\w+|gpu_device)\.cc:\d+\] (.+)")
+_DRIVER = "'libcuda.so.1'"
 
 
 def main(args: argparse.Namespace) -> None:
     # Before the load, after which the process would always have a library.
     named = lookup.named_by_user() or lookup.Place(lookup.VARIABLE, None, "not set")
     places = [named, lookup.in_process(), *lookup.in_folders()]
+    info = None
     try:
         info = tfc.library_info()
-    except tfc.errors.LibraryError:
-        _section("Places, in order", _places(places, None))
+        _section("Library", _library(info))
+    finally:  # These help most when no library loads.
+        _section("Places, in order", _places(places, info))
         _section("Versions", _software())
         _section("Extras", _extras())
-        raise
-    _section("Library", _library(info))
-    _section("Places, in order", _places(places, info))
-    _section("Versions", _software())
-    _section("Extras", _extras())
     with tfc.Session(tfc.Graph(), tfc.Config(gpu_memory_growth=True)) as session:
         devices = [(device.type, device.name) for device in session.list_devices()]
     if all(kind == "CPU" for kind, _ in devices):
-        from tfc._cli import gpu_report  # It imports NumPy.
-
-        _section("Why no GPU is used", gpu_report.reasons(Path(info.path)))
+        _section("Why no GPU is used", _why_no_gpu(Path(info.path)))
     print(f"Devices\n{table(devices, '  ')}")
 
 
-def _section(title: str, rows: Iterator[tuple[str, object]]) -> None:
+def _section(title: str, rows: _Rows) -> None:
     print(f"{title}\n{table(list(rows), '  ')}\n", flush=True)
 
 
-def _library(info: LibraryInfo) -> Iterator[tuple[str, object]]:
+def _library(info: LibraryInfo) -> _Rows:
     tested = "{}.{} to {}.{}".format(*versions.OLDEST_TESTED, *versions.NEWEST_TESTED)
     remark = "" if versions.is_tested(info.version) else f", outside the tested range of {tested}"
     yield "version", info.version + remark
@@ -58,14 +67,10 @@ def _library(info: LibraryInfo) -> Iterator[tuple[str, object]]:
         yield "plugin", f"{file} ({'loaded' if system.loaded(file) else 'does not load'})"
 
 
-def _places(places: list[lookup.Place], info: LibraryInfo | None) -> Iterator[tuple[str, object]]:
+def _places(places: list[lookup.Place], info: LibraryInfo | None) -> _Rows:
     for place in places:
         yield place.source, _finding(place.library, place.why_not, place.source, info)
     yield lookup.SYSTEM, _finding(_on_system(), "none known to it", lookup.SYSTEM, info)
-    yield from _other_installs()
-
-
-def _other_installs() -> Iterator[tuple[str, object]]:
     if current := cache.current_install():
         others = (folder for folder in sorted(current.parent.iterdir()) if folder != current)
         for library in filter(None, map(cache.library_in, others)):
@@ -81,28 +86,22 @@ def _finding(
 
 
 def _on_system() -> str | None:
-    """Ask without loading, since a second build would crash the process."""
-    from ctypes.util import find_library
-
+    """Find the system loader's library without loading it, since a second build would crash."""
     folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
     if library := next(filter(None, map(cache.library_in, map(Path, folders))), None):
         return str(library)
     return find_library("tensorflow") or find_library("tensorflow_cc")
 
 
-def _software() -> Iterator[tuple[str, object]]:
-    from importlib.metadata import version
-
+def _software() -> _Rows:
     yield "tfc", tfc.__version__
     yield "Python", f"{platform.python_version()} ({sys.executable})"
     yield from ((name, version(name)) for name in _PACKAGES)
     yield "platform", platform.platform()
 
 
-def _extras() -> Iterator[tuple[str, object]]:
+def _extras() -> _Rows:
     """Yield the state of each extra that the package's metadata lists."""
-    from importlib.metadata import distributions, requires
-
     needs: dict[str, list[str]] = {}
     for line in requires(_DISTRIBUTION) or []:
         if match := re.match(r"([-.\w]+).*;.*\bextra == .([-\w]+)", line):
@@ -115,3 +114,40 @@ def _extras() -> Iterator[tuple[str, object]]:
                 yield "", f"for {use}, run `pip install '.[{extra}]'` in a clone of tfc"
         else:
             yield f"[{extra}]", ", ".join(f"{n} {p.version}" for n, p in found.items() if p)
+
+
+def _why_no_gpu(library: Path) -> _Rows:
+    """Yield what keeps the loaded `library` from a GPU, each under a label."""
+    from tfc._runtime.graph.kernels import kernels_of  # This imports NumPy.
+
+    if not any(kernel.device_type == "GPU" for kernel in kernels_of("MatMul")):
+        yield "build", "for the CPU only; on Linux x86-64, `tfc install --gpu` fetches one for CUDA"
+        return
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+        yield "hidden", f"by CUDA_VISIBLE_DEVICES={visible}"
+    complaints = complaints_in(_log_of_a_start(library))
+    if any(_DRIVER in complaint for complaint in complaints):
+        yield "driver", "NVIDIA's driver is not installed, or a container was not given it"
+    yield "CUDA from pip", _pip_packages(library.parent)
+    yield from (("TensorFlow says", complaint) for complaint in complaints)
+
+
+def complaints_in(log: str) -> list[str]:
+    messages = dict.fromkeys(_LOG_LINE.findall(log))
+    return [message for message in messages if not message.startswith("Successfully")]
+
+
+def _log_of_a_start(library: Path) -> str:
+    """The log's level is fixed as the library loads, so this takes another process."""
+    env = {**os.environ, **_VERBOSE, "TFC_LIBRARY": str(library)}
+    command = [sys.executable, "-P", "-c", _START]
+    return subprocess.run(command, env=env, capture_output=True, errors="replace").stderr
+
+
+def _pip_packages(folder: Path) -> str:
+    packages = folder.parent / cache.CUDA
+    if packages.is_dir():
+        return f"in {packages.resolve()}"
+    if (requirements := folder / cache.CUDA_REQUIREMENTS).exists():
+        return f"none; run `pip install -r {requirements}`, then `tfc install --gpu` as before"
+    return f"none in {packages}, where the library looks for it"

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.cli.install.archives import pack_tarball, pack_wheel, sha256_of
-from tfc._cli.install import Request, pins
+from tfc._cli.install import pins
 from tfc._cli.install.archives import Wheel
-from tfc._cli.install.sources import library_archive, text_archive, this_platform
+from tfc._cli.install.sources import Request, library_archive, text_archive, this_platform
 from tfc._formats import cache
 from tfc._formats.versions import NEWEST_TESTED, release_of
 from tfc.errors import LibraryError

@@ -3,13 +3,10 @@
 import argparse
 import sys
 
-from tfc._cli.install.in_use import library_before_cache, request_matching
-from tfc._cli.install.installer import install
+from tfc._cli.install.installer import install, library_before_cache, request_matching
 from tfc._cli.install.sources import Request
 from tfc._formats import interrupts
 from tfc._formats.cache import LIBRARIES, TEXT_OPS
-
-__all__ = ["Request", "install", "library_before_cache", "request_matching"]
 
 
 def main(args: argparse.Namespace) -> None:

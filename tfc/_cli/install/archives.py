@@ -1,19 +1,56 @@
-"""The three ways to get hold of an archive: from pip, from a URL, or from a file."""
+"""Get an archive from pip, a URL or a file, verify it, and unpack the wanted files."""
 
+import gzip
 import hashlib
+import re
+import shutil
 import subprocess
 import sys
+import tarfile
+import zipfile
+import zlib
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
+from typing import IO
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
-from tfc._cli.install.console import save, say
+from tqdm import tqdm
+
 from tfc._cli.install.pins import pinned_sha256
 from tfc.errors import LibraryError
 
 _STALL_SECONDS = 60
+LIBRARY_FILES = re.compile(
+    r"""
+      (lib/|tensorflow/libtensorflow)[^/]+\.(so|dylib)[.\d]*
+    | tensorflow\w*\.libs/[^/]+         # What a wheel's libraries link to, on aarch64.
+    | (tensorflow/)?(LICENSE|THIRD_PARTY_\w+(\.txt)?)
+    """,
+    re.VERBOSE,
+)
+TEXT_FILES = re.compile(
+    r"""
+      tensorflow_text/python/(ops|metrics)/[^/]+\.(so|dylib)
+    | [^/]+\.dist-info/(licenses/)?LICENSE
+    """,
+    re.VERBOSE,
+)
+
+
+def say(message: str) -> None:
+    """Tell the user of a step. It goes to stderr, leaving stdout to the result."""
+    print(message, file=sys.stderr)
+
+
+def _save(stream: IO[bytes], path: Path, size: int | None) -> None:
+    """Copy `stream` to the new file `path`, with a progress bar if stderr is a terminal."""
+    with (
+        path.open("xb") as file,
+        tqdm.wrapattr(stream, "read", size, desc=path.name, leave=False, disable=None) as watched,
+    ):
+        shutil.copyfileobj(watched, file, 1 << 20)
 
 
 @dataclass(frozen=True)
@@ -58,7 +95,7 @@ class Download:
         try:
             with urlopen(self.url, timeout=_STALL_SECONDS) as response:
                 size = int(response.headers.get("Content-Length", 0))
-                save(response, path, size or None)
+                _save(response, path, size or None)
         except (OSError, HTTPException, ValueError) as error:
             raise LibraryError(f"Could not download {self.url}: {error}") from error
         # urllib takes a connection that closes early for the end of the file.
@@ -104,3 +141,51 @@ def fetch_verified(archive: Archive, folder: Path, sha256: str | None) -> tuple[
             f"its sha256 is {actual}, but should be {expected}."
         )
     return path, actual
+
+
+def unpack(archive: Path, wanted: re.Pattern[str], folder: Path) -> None:
+    """Make `folder`, and fill it with the members of a zip or tar.gz that match `wanted`.
+
+    Only the last part of a member's name is used, and a link may only name a file beside it, so
+    nothing can be written outside the folder.
+    """
+    say(f"Unpacking {archive.name}")
+    folder.mkdir()
+    extract = _unzip if archive.suffix in (".zip", ".whl") else _untar
+    try:
+        extract(archive, wanted, folder)
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise LibraryError(f"{archive.name} is damaged or is not an archive: {error}") from error
+
+
+def _unzip(archive: Path, wanted: re.Pattern[str], folder: Path) -> None:
+    with zipfile.ZipFile(archive) as zip_file:
+        for member in zip_file.infolist():
+            if name := _kept_name(member.filename, wanted):
+                with zip_file.open(member) as stream:
+                    _save(stream, folder / name, member.file_size)
+
+
+def _untar(archive: Path, wanted: re.Pattern[str], folder: Path) -> None:
+    with gzip.open(archive) as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        for member in tar:
+            if not (name := _kept_name(member.name, wanted)):
+                continue
+            if member.issym():
+                if not _is_plain(member.linkname):
+                    raise LibraryError(f"The archive's link {member.name} leads out of its folder.")
+                (folder / name).symlink_to(member.linkname)
+            elif stream := tar.extractfile(member):
+                _save(stream, folder / name, member.size)
+        file.read()  # gzip compares its checksum only at the very end.
+
+
+def _kept_name(member: str, wanted: re.Pattern[str]) -> str | None:
+    path = PurePosixPath(member)
+    if path.is_absolute() or ".." in path.parts:
+        raise LibraryError(f"The archive's file {member} lies outside its folder.")
+    return path.name if wanted.fullmatch(str(path)) and _is_plain(path.name) else None
+
+
+def _is_plain(name: str) -> bool:
+    return re.fullmatch(r"\w[-+.\w]*", name) is not None
