@@ -3,19 +3,15 @@
 There is no authentication: whoever can reach the port can run the models.
 """
 
-import errno
 import math
-import operator
-import os
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfc import Config, library_info
 from tfc._formats.model_files import StrPath
 from tfc._runtime.session.config import as_config
-from tfc._serving.settings import Settings
+from tfc._serving.settings import Settings, model_configs
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
@@ -61,9 +57,8 @@ def app(
     """
     library_info()  # With no library, fail now and not at every load.
     _require("starlette", "prometheus_client")
-    from tfc._serving.routes import application
+    from tfc._serving.protocols import http, tf_serving_rest
     from tfc._serving.service import Service
-    from tfc._serving.versions import ServedModel
 
     settings = Settings(
         batch_size=batch_size,
@@ -76,18 +71,8 @@ def app(
         tags=tags,
         config=as_config(config),
     )
-    if not isinstance(models, Mapping):
-        raise TypeError(f"models is a mapping of names to paths, not {type(models).__name__}")
-    if not models:
-        raise ValueError("there is no model to serve")
-    labels = labels or {}
-    if strays := [name for name in labels if name not in models]:
-        raise ValueError(f"there are labels for {strays[0]!r}, which is not among the models")
-    served = {
-        name: ServedModel(_segment(name), _existing(path), _labels(labels.get(name, {})), settings)
-        for name, path in models.items()
-    }
-    return application(Service(served, settings))
+    service = Service(model_configs(models, labels or {}), settings)
+    return http.application(service, {"/v1": tf_serving_rest.respond})
 
 
 def run(
@@ -103,8 +88,8 @@ def run(
     """
     if not host:  # To a socket that means every address, which nobody should get by accident.
         raise ValueError("the host is empty; give 0.0.0.0 to listen on every address")
-    _require("uvicorn")
-    from tfc._serving.listening import listen
+    _require("starlette", "prometheus_client", "uvicorn")
+    from tfc._serving.protocols.http import listen
 
     listen(app, host, port, math.ceil(stop_timeout))
 
@@ -114,21 +99,3 @@ def _require(*packages: str) -> None:
         if not find_spec(package):
             reason = f"serving needs {package}; install tensorflow-cffi with its extra [serve]"
             raise ModuleNotFoundError(reason, name=package)
-
-
-def _segment(name: str) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"the name of a model or a label is a str, not {name!r}")
-    if not name or "/" in name or ":" in name:
-        raise ValueError(f"a name in a URL is not empty, and has no '/' or ':', unlike {name!r}")
-    return name
-
-
-def _labels(versions: Mapping[str, int]) -> dict[str, int]:
-    return {_segment(label): operator.index(number) for label, number in versions.items()}
-
-
-def _existing(path: StrPath) -> Path:
-    if not Path(path).exists():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-    return Path(path).absolute()

@@ -1,1 +1,5 @@
-"""TensorFlow Serving's REST protocol, on Starlette and Uvicorn. `tfc.serving` is the way in."""
+"""Answering requests, and keeping versions loaded. `tfc.serving` is the way in.
+
+A file of `protocols` translates a request for the `service`, which takes a `version` from the
+`repository` and calls one of its `endpoint`s.
+"""

@@ -1,24 +1,33 @@
-"""A signature as the server calls it."""
+"""A signature as the server calls it: batched, timed, and lenient about declared shapes.
+
+TensorFlow Serving does not enforce shapes, and its clients rely on that. But an op broadcasts over
+an axis that is absent or of size 1, so that a malformed input could get a plausible answer.
+"""
 
 import functools
-import logging
 from collections.abc import Mapping
-from typing import Any
+from itertools import combinations
+from typing import Any, NamedTuple
 
-from tfc import Signature, errors
+import numpy as np
+
+from tfc import RaggedTensor, Signature, SparseTensor, Tensor, errors
 from tfc._data.selection import features_parsed_from
 from tfc._formats import protos
+from tfc._formats.dtypes import Kind, kind_of
 from tfc._model.batching.calls import run_off_loop
 from tfc._model.signature import runner_of
-from tfc._runtime.signature import Results
+from tfc._runtime.signature import Results, Runner
+from tfc._runtime.tensor.memory import flat_view
+from tfc._runtime.tensor.shapes import Shape, fits
+from tfc._serving.failures import log
 from tfc._serving.settings import Settings
-from tfc._serving.shapes import find_misfits, have_same_values, reshaped_inputs
 
-log = logging.getLogger("tfc.serving")
+_HIGHEST_RANK = 64  # Far enough below TensorFlow's limit, past which an added axis aborts.
 
 
 class Endpoint:
-    """`fast` is `signature`, or an optimised one that takes the same inputs."""
+    """Runs the requests for `signature` on `fast`, which is that or an optimised form of it."""
 
     def __init__(self, signature: Signature, fast: Signature, settings: Settings) -> None:
         # An inline run cannot be stopped, though its request still times out.
@@ -50,14 +59,16 @@ class Endpoint:
         return frozenset(key for name in tensors for key in features_parsed_from(graph_def, name))
 
     def call(self, inputs: Mapping[str, Any]) -> Results:
-        run = self._lenient.run if find_misfits(self.runner, inputs) else self._alone
+        """Run on this thread, alone, as for warming up."""
+        run = self._lenient.run if _find_misfits(self.runner, inputs) else self._alone
         return run(inputs)
 
     async def call_async(self, inputs: Mapping[str, Any]) -> Results:
-        if not (misfits := find_misfits(self.runner, inputs)):
+        """Run a client's request, unless broadcasting would make up its answer."""
+        if not (misfits := _find_misfits(self.runner, inputs)):
             return await self._shared.call_async(inputs)
         # Such a request joins no other, since broadcasting might mix their rows.
-        reshaped = reshaped_inputs(misfits, inputs)
+        reshaped = _reshaped_inputs(misfits, inputs)
         try:
             intended = await run_off_loop(self._lenient, {**inputs, **reshaped})
             if not reshaped or self.runner.has_effects:
@@ -66,10 +77,77 @@ class Endpoint:
             results = await run_off_loop(self._lenient, inputs)
         except errors.InvalidArgumentError as error:
             raise errors.InvalidArgumentError(f"{misfits[0]}: {error}") from None
-        if not have_same_values(results, intended):
+        if not _have_same_values(results, intended):
             raise ValueError(f"{misfits[0]}, which changes the result")
         return results
 
     def close(self) -> None:
-        """An optimised signature has sessions of its own, which outlive its model."""
+        """Free the sessions of an optimised signature, which outlive its model."""
         runner_of(self._alone).core.close()
+
+
+class Misfit(NamedTuple):
+    """An input whose shape is not the declared one."""
+
+    name: str
+    shape: Shape
+    declared: tuple[int | None, ...]
+
+    def __str__(self) -> str:
+        return f"input {self.name!r} has shape {self.shape}, not the declared {self.declared}"
+
+    def as_declared(self) -> Shape | None:
+        """Return the declared shape, if only axes of size 1 need come or go to reach it."""
+        sizes, axes = [size for size in self.shape if size != 1], range(len(self.declared))
+        for places in combinations(axes, len(sizes)):
+            placed = dict(zip(places, sizes, strict=True))
+            if fits(shape := tuple(placed.get(axis, 1) for axis in axes), self.declared):
+                return shape
+        return None
+
+    def is_too_small(self) -> bool:
+        """Tell whether broadcasting would make up the rest of it."""
+        pairs = zip(reversed(self.shape), reversed(self.declared), strict=False)
+        return len(self.shape) < len(self.declared) or any(
+            size == 1 and wanted not in (None, 1) for size, wanted in pairs
+        )
+
+
+def _find_misfits(runner: Runner, inputs: Mapping[str, Any]) -> list[Misfit]:
+    """Return the inputs that depart from their declared shapes, and refuse one of too many axes."""
+    described, misfits = runner.describe(inputs), []
+    for name, value in inputs.items():
+        spec, shape = described[name].spec, getattr(value, "shape", ())
+        if len(shape) > _HIGHEST_RANK:
+            raise ValueError(f"input {name!r} is nested over {_HIGHEST_RANK} deep")
+        if spec.kind == "dense" and spec.shape is not None and not fits(shape, spec.shape):
+            misfits.append(Misfit(name, shape, spec.shape))
+    return misfits
+
+
+def _reshaped_inputs(misfits: list[Misfit], inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Return those that can take their declared shapes, and refuse one that would be broadcast."""
+    reshaped = {}
+    for misfit in misfits:
+        if (shape := misfit.as_declared()) is not None:
+            reshaped[misfit.name] = inputs[misfit.name].reshape(shape)
+        elif misfit.is_too_small():
+            raise ValueError(str(misfit))
+    return reshaped
+
+
+def _have_same_values(ours: Results, theirs: Results) -> bool:
+    """Compare the elements of two results, to rounding, whatever their shapes."""
+    return all(_are_equal(ours[name], theirs[name]) for name in ours)
+
+
+def _are_equal(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, tuple):
+        return all(map(_are_equal, ours, theirs))
+    if isinstance(ours, SparseTensor | RaggedTensor):
+        return _are_equal(ours.values, theirs.values)
+    if ours.size != theirs.size:
+        return False
+    if kind_of(ours.dtype) in (Kind.REAL, Kind.COMPLEX):
+        return np.allclose(flat_view(ours), flat_view(theirs), 1e-4, 1e-6, equal_nan=True)
+    return np.array_equal(flat_view(ours), flat_view(theirs))

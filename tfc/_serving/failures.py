@@ -1,5 +1,7 @@
-"""What a client is told of an error: a status, and a message with no traceback or server path."""
+"""What a client is told of an error: a code, and a message with no traceback or server path."""
 
+import enum
+import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,25 +9,15 @@ from typing import NamedTuple
 
 from tfc import errors
 
-_BY_CODE = {
-    1: ("CANCELLED", 499),
-    2: ("UNKNOWN", 500),
-    3: ("INVALID_ARGUMENT", 400),
-    4: ("DEADLINE_EXCEEDED", 504),
-    5: ("NOT_FOUND", 404),
-    6: ("ALREADY_EXISTS", 409),
-    7: ("PERMISSION_DENIED", 403),
-    8: ("RESOURCE_EXHAUSTED", 429),
-    9: ("FAILED_PRECONDITION", 400),
-    10: ("ABORTED", 409),
-    11: ("OUT_OF_RANGE", 400),
-    12: ("UNIMPLEMENTED", 501),
-    13: ("INTERNAL", 500),
-    14: ("UNAVAILABLE", 503),
-    15: ("DATA_LOSS", 500),
-    16: ("UNAUTHENTICATED", 401),
-}
-"""For each of TensorFlow's codes, its name, and the status that TensorFlow Serving gives it."""
+log = logging.getLogger("tfc.serving")
+
+Code = enum.IntEnum(
+    "Code",
+    "CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS "
+    "PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE "
+    "UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED",
+)
+"""TensorFlow's status codes, which count from 1. gRPC has the same names and numbers."""
 
 _COUNTERPARTS: dict[type[Exception], type[errors.Error]] = {
     ValueError: errors.InvalidArgumentError,
@@ -46,25 +38,30 @@ _ABSOLUTE_PATH = re.compile(
 _LONGEST_MESSAGE = 1000
 
 
+class TooLargeError(errors.ResourceExhaustedError):
+    """A request is over the size limit, so that sending it again cannot help."""
+
+
 class Failure(NamedTuple):
-    code: str
-    status: int
+    """An error as any protocol may report it."""
+
+    code: Code
     message: str
 
 
-UNEXPECTED = Failure("INTERNAL", 500, "the server failed; its log has the cause")
+UNEXPECTED = Failure(Code.INTERNAL, "the server failed; its log has the cause")
 
 
 def failure_of(error: Exception, folders: Iterable[Path]) -> Failure:
-    """Return `UNEXPECTED` unless the error is of a kind whose text is meant for users."""
+    """Describe `error` without naming `folders`, or as `UNEXPECTED` if it is not for users."""
     if isinstance(error, errors.Error):
         code = error.error_code
     else:
         kinds = (ours for theirs, ours in _COUNTERPARTS.items() if isinstance(error, theirs))
         code = next(kinds, errors.BugError).error_code
-    if code not in _BY_CODE:
+    if code is None:
         return UNEXPECTED
-    return Failure(*_BY_CODE[code], _public(str(error) or type(error).__name__, folders))
+    return Failure(Code(code), _public(str(error) or type(error).__name__, folders))
 
 
 def withheld(error: Exception, summary: str) -> Exception:

@@ -1,20 +1,19 @@
-"""A served model: watching its folder, and deciding which versions take traffic.
+"""The served models: watching their folders, and deciding which versions take traffic.
 
 All state changes on the event loop, so a request sees a swap either whole or not at all.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tfc import errors
 from tfc._formats.location import Stamp
-from tfc._serving.endpoint import log
-from tfc._serving.failures import UNEXPECTED, Failure, failure_of
+from tfc._serving.failures import UNEXPECTED, Failure, failure_of, log
 from tfc._serving.folders import digests_of, find_versions, is_being_written, stamp_of
-from tfc._serving.settings import Settings
+from tfc._serving.settings import ModelConfig, Settings
 from tfc._serving.version import Version
 
 _Result = TypeVar("_Result")
@@ -22,6 +21,8 @@ _POLL_SECONDS = 0.01
 
 
 class Status(NamedTuple):
+    """Where one version stands."""
+
     number: int
     state: str
     """As TensorFlow Serving names it: START, LOADING, AVAILABLE, UNLOADING or END."""
@@ -30,12 +31,32 @@ class Status(NamedTuple):
     """The files that failed, which are not tried again."""
 
 
+class Repository:
+    """The served models by name, each with a task that follows its folder."""
+
+    def __init__(self, configs: Iterable[ModelConfig], settings: Settings) -> None:
+        self.models = {config.name: ServedModel(config, settings) for config in configs}
+        self._watchers: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        """Begin to load and watch on the running loop, unless that has begun."""
+        if not self._watchers or self._watchers[0].done():
+            self._watchers = [asyncio.create_task(model.watch()) for model in self.models.values()]
+
+    async def stop(self) -> None:
+        """Free every version, once its requests have ended."""
+        for watcher in self._watchers:
+            watcher.cancel()
+        await asyncio.wait(self._watchers)
+
+
 class ServedModel:
     """Serves the largest version that loads, and any that a label names."""
 
-    def __init__(self, name: str, path: Path, labels: Mapping[str, int], settings: Settings):
-        self.name, self.path, self.labels, self._settings = name, path, labels, settings
-        self.folders = {path, path.resolve()}
+    def __init__(self, config: ModelConfig, settings: Settings) -> None:
+        self.name, self.path, self.labels = config
+        self._settings = settings
+        self.folders = {self.path, self.path.resolve()}
         """The ways in which a message may spell the path."""
         self.newest: int | None = None
         self.has_looked = asyncio.Event()
@@ -126,14 +147,15 @@ class ServedModel:
                 self._others.pop(number, None)
             return
         self._others[number] = Status(number, "LOADING")
-        displaced = [
-            other
+        relied_on = {
+            name
             for other in self._serving.values()
             if number == other.number or number > other.number == self.newest
-        ]
+            for name in other.working
+        }
         try:
             version = await self._in_thread(
-                Version, number, folder, stamp, digests, self._settings, displaced
+                Version, number, folder, stamp, digests, self._settings, relied_on
             )
         except Exception as error:
             failure = failure_of(error, self.folders)

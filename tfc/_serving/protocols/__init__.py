@@ -1,0 +1,1 @@
+"""The protocols. Each only translates between its messages and the inference service."""
