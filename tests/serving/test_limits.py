@@ -49,6 +49,17 @@ def test_a_large_body_is_refused_however_it_comes(server):
         assert begin(connection, "affine", MOST_BYTES + 1).getresponse().status == 413
 
 
+def test_a_large_request_is_answered_or_refused_as_a_small_one_is(server):
+    rows = list(range(100_000))
+    answer = 200, {"predictions": [row / 2 + 2 for row in rows]}
+    assert server.post("affine:predict", {"instances": rows}) == answer
+    zipped = gzip.compress(json.dumps({"instances": rows}).encode())
+    assert server.post("affine:predict", zipped, {"Content-Encoding": "gzip"}) == answer
+    status, answer = server.post("affine:predict", {"instances": [*rows, "a"]})
+    assert status == 400
+    assert "[100000]" in answer["error"]
+
+
 def test_a_context_counts_once_for_each_example(server):
     body = {"signature_name": "regress", "context": {"a": "a" * 2000}, "examples": [{}] * 1000}
     assert server.post("half_plus_two:regress", body)[0] == 413

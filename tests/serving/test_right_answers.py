@@ -10,7 +10,7 @@ from tests.serving.server import eventually, publish, serving
 from tests.serving.test_versions import failure, offset, settle, with_warmup  # noqa: F401
 from tests.support import run_tfc
 
-WATCHED = "stalled mixed same_times counter late changed renamed vocabulary recorded".split()  # noqa: SIM905
+WATCHED = "stalled mixed same_times counter late changed retrained vocabulary recorded".split()  # noqa: SIM905
 
 
 def save(folder, shapes, compute):
@@ -89,18 +89,30 @@ def test_a_copy_that_stalls_inside_an_asset_is_waited_for(server, root, models, 
     assert server.post("stalled:predict", {"inputs": ["kiwi"]}) == (200, {"outputs": [1]})
 
 
-def test_a_half_replaced_version_is_not_served(server, root, models):
-    def ids():
-        return server.post("mixed:predict", {"inputs": ["apple"]})[1]["outputs"]
-
+def test_a_version_is_loaded_again_when_only_an_asset_changes(server, root, models):
     publish(models("table_main_op"), folder := root / "mixed/1")
     settle(server, "mixed", (1, "AVAILABLE"))
+    body = {"inputs": ["apple"]}
+    assert server.post("mixed:predict", body) == (200, {"outputs": [0]})
     (folder / "assets/vocabulary.txt").write_text("kiwi\napple\n")
-    eventually(lambda: "half replaced" in failure(server, "mixed", 1)["error_message"])
-    assert ids() == [0]
-    for file in folder.rglob("*"):
-        os.utime(file)
-    eventually(lambda: ids() == [1])
+    eventually(lambda: server.post("mixed:predict", body) == (200, {"outputs": [1]}))
+
+
+def test_a_version_is_loaded_again_when_only_its_variables_change(server, root, models, tmp_path):
+    publish(models("ref_counter"), folder := root / "retrained/1")
+    settle(server, "retrained", (1, "AVAILABLE"))
+
+    def total():
+        return server.post("retrained:predict", {"signature_name": "add", "inputs": 0})[1]
+
+    with tfc.load(folder) as model:
+        model.signatures["add"](5)
+        model.save(tmp_path / "five")
+        shutil.copytree(tmp_path / "five/variables", folder / "variables", dirs_exist_ok=True)
+        eventually(lambda: total() == {"outputs": 5})
+        model.signatures["add"](2)
+        model.save(folder, overwrite=True)
+        eventually(lambda: total() == {"outputs": 7})
 
 
 def test_new_files_with_the_old_sizes_and_times_are_noticed(server, root, models, tmp_path):
@@ -136,29 +148,19 @@ def test_a_run_never_answers_from_an_asset_that_is_not_its_own(server, root, mod
     eventually(lambda: offset(server, "late") == 20)
 
 
-def test_a_version_that_would_break_clients_displaces_none(server, root, tmp_path):
-    vector = {"x": [None]}
-    editions = [
-        (vector, lambda ops, x: {"y": ops.ExpandDims(x, 1)}, "and is float32 (None, 1)"),
-        (vector, lambda ops, x: {"y": x > 0}, "and is bool (None,)"),
-        (vector, lambda ops, x: {"y": x + 1, "z": -x}, "several outputs"),
-        (vector | {"w": [None]}, lambda ops, x, w: {"y": x + w}, "also needs 'w'"),
-    ]
-    save(root / "changed/1", vector, lambda ops, x: {"y": x + 1})
+def test_a_version_with_other_signatures_is_served(server, root, models):
+    publish(models("sound_extra"), root / "changed/1")
     settle(server, "changed", (1, "AVAILABLE"))
-    for number, (shapes, compute, complaint) in enumerate(editions, 2):
-        save(root / f"changed/{number}", shapes, compute)
-        assert complaint in failure(server, "changed", number)["error_message"]
-        assert offset(server, "changed") == 1
-    save(root / "changed/9", {"input_7": [None]}, lambda ops, input_7: {"dense_3": input_7 + 2})
-    eventually(lambda: offset(server, "changed") == 2)
-
-
-def test_a_version_that_lacks_a_signature_displaces_none(server, root, models):
-    publish(models("sound_extra"), root / "renamed/1")
-    settle(server, "renamed", (1, "AVAILABLE"))
-    publish(models("plus_half"), root / "renamed/2")
-    assert "'extra' would break" in failure(server, "renamed", 2)["error_message"]
+    save(root / "changed/2", {"x": [None], "w": [None]}, lambda ops, x, w: {"y": x + w})
+    settle(server, "changed", (2, "AVAILABLE"), (1, "END"))
+    assert server.post("changed:predict", {"inputs": {"x": [1], "w": [2]}})[1] == {"outputs": [3]}
+    for body, complaint in [
+        ({"inputs": {"x": [1]}}, "missing the input 'w'"),
+        ({"signature_name": "extra", "inputs": [1]}, "no signature 'extra'"),
+    ]:
+        status, answer = server.post("changed:predict", body)
+        assert status == 400
+        assert complaint in answer["error"]
 
 
 def test_only_the_log_quotes_a_faulty_asset(server, root, models, tmp_path):

@@ -1,16 +1,13 @@
 """Watching a folder of numbered versions."""
 
 import asyncio
-import itertools
 import json
 import shutil
 
 import pytest
 
-import tfc
 from tests.serving.server import eventually, publish, serving
 from tests.support import tf
-from tfc._serving import versions
 from tfc.serving import app
 
 CASES = """newest broken only_broken rollback replaced labelled draining warm cold
@@ -191,30 +188,22 @@ def test_a_version_whose_files_change_is_loaded_again(server, root, models):
     settle(server, "replaced", (1, "AVAILABLE"))
 
 
-def test_an_asset_that_is_still_being_written_is_waited_for(tmp_path, models, monkeypatch):
-    stamp_of, words, loads = versions.stamp_of, iter([*map(str, range(9)), "last"]), []
-
-    def after_another_word(folder):
-        """The copy goes on between any two looks at it, however slow this machine is."""
-        with (folder / "assets/vocabulary.txt").open("a") as file:
-            file.writelines(f"{word}\n" for word in itertools.islice(words, 1))
-        return stamp_of(folder)
-
-    def load(*arguments, make=versions.Version):
-        loads.append(make(*arguments))
-        return loads[-1]
-
+def test_an_asset_that_is_still_being_written_is_waited_for(tmp_path, models, caplog):
     async def main():
         application = app({"words": tmp_path}, poll_interval=0.01)
         async with application.router.lifespan_context(application):
-            await asyncio.to_thread(eventually, lambda: loads)
-            return loads[0].endpoint("").call({"words": tfc.Tensor(["last"])})
+            # The file grows at each turn of the server's loop, however slow this machine is.
+            while "is available" not in caplog.text:
+                with (tmp_path / "1/assets/vocabulary.txt").open("a") as file:
+                    print(f"word{file.tell()}", file=file)
+                await asyncio.sleep(0)
+            assert "version 1" not in caplog.text
+            await asyncio.to_thread(eventually, lambda: "version 1 is available" in caplog.text)
 
-    shutil.copytree(models("table_main_op"), tmp_path / "1")
-    (tmp_path / "1/assets/vocabulary.txt").write_text("")
-    monkeypatch.setattr(versions, "stamp_of", after_another_word)
-    monkeypatch.setattr(versions, "Version", load)
-    assert asyncio.run(main())["ids"].tolist() == [9]
+    for number in "01":
+        shutil.copytree(models("table_main_op"), tmp_path / number)
+    caplog.set_level("INFO", "tfc.serving")
+    asyncio.run(main())
 
 
 def test_a_labelled_version_stays_loaded(server, root, models):
@@ -235,10 +224,7 @@ def test_an_old_version_finishes_its_requests_before_it_is_freed(server, root, m
         body = json.dumps({"inputs": {"x": [4], "gate": [str(gate)]}})
         connection.request("POST", "/v1/models/draining:predict", body)
         eventually(lambda: server.under_way("draining"))
-        other = shutil.copytree(models("affine"), tmp_path / "other inputs")
-        (other / "assets.extra").mkdir()
-        (other / "assets.extra/tf_serving_warmup_requests").touch()
-        publish(other, root / "draining/2")
+        publish(models("affine"), root / "draining/2")
         settle(server, "draining", (2, "AVAILABLE"), (1, "UNLOADING"))
         assert offset(server, "draining") == 2
         gate.unlink()

@@ -15,6 +15,7 @@ from tfc import RaggedTensor, Signature, SparseTensor, Tensor, errors
 from tfc._data.selection import features_parsed_from
 from tfc._formats import protos
 from tfc._formats.dtypes import Kind, kind_of
+from tfc._formats.problems import restated
 from tfc._model.batching.calls import run_off_loop
 from tfc._model.signature import runner_of
 from tfc._runtime.signature import Results, Runner
@@ -76,7 +77,7 @@ class Endpoint:
             # Clients expect the shapes of a run on the inputs as they came.
             results = await run_off_loop(self._lenient, inputs)
         except errors.InvalidArgumentError as error:
-            raise errors.InvalidArgumentError(f"{misfits[0]}: {error}") from None
+            raise restated(error, f"{misfits[0]}: ") from None
         if not _have_same_values(results, intended):
             raise ValueError(f"{misfits[0]}, which changes the result")
         return results

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfc import errors
+from tfc._formats.problems import Wordings, worded
 
 log = logging.getLogger("tfc.serving")
 
@@ -28,6 +29,15 @@ _COUNTERPARTS: dict[type[Exception], type[errors.Error]] = {
     PermissionError: errors.PermissionDeniedError,
     OSError: errors.UnavailableError,
 }
+
+HINTS: Wordings = {
+    "missing_op": (
+        "For a custom op, start the server with its op library. Otherwise use a newer "
+        "libtensorflow, or the one that made the model."
+    ),
+    "tags": "start the server with the tags of one",
+}
+"""Words for those who run a server. A protocol adds its own for those who send requests."""
 
 _STACK_FRAME = re.compile(r'^\s*File "[^\n]*\n(?: {4,}[^\n]*\n)*', re.MULTILINE)
 _IN_NAME = r"[^\s/'\"`;,()\[\]]"
@@ -52,7 +62,7 @@ class Failure(NamedTuple):
 UNEXPECTED = Failure(Code.INTERNAL, "the server failed; its log has the cause")
 
 
-def failure_of(error: Exception, folders: Iterable[Path]) -> Failure:
+def failure_of(error: Exception, folders: Iterable[Path], hints: Wordings = HINTS) -> Failure:
     """Describe `error` without naming `folders`, or as `UNEXPECTED` if it is not for users."""
     if isinstance(error, errors.Error):
         code = error.error_code
@@ -61,7 +71,7 @@ def failure_of(error: Exception, folders: Iterable[Path]) -> Failure:
         code = next(kinds, errors.BugError).error_code
     if code is None:
         return UNEXPECTED
-    return Failure(Code(code), _public(str(error) or type(error).__name__, folders))
+    return Failure(Code(code), _public(worded(error, hints) or type(error).__name__, folders))
 
 
 def withheld(error: Exception, summary: str) -> Exception:

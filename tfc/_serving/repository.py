@@ -6,13 +6,11 @@ All state changes on the event loop, so a request sees a swap either whole or no
 import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tfc import errors
-from tfc._formats.location import Stamp
+from tfc._formats.location import Location, Stamp
 from tfc._serving.failures import UNEXPECTED, Failure, failure_of, log
-from tfc._serving.folders import digests_of, find_versions, is_being_written, stamp_of
 from tfc._serving.settings import ModelConfig, Settings
 from tfc._serving.version import Version
 
@@ -54,9 +52,9 @@ class ServedModel:
     """Serves the largest version that loads, and any that a label names."""
 
     def __init__(self, config: ModelConfig, settings: Settings) -> None:
-        self.name, self.path, self.labels = config
+        self.name, self._location, self.labels = config
         self._settings = settings
-        self.folders = {self.path, self.path.resolve()}
+        self.folders = {path := self._location.local(), path.resolve()}
         """The ways in which a message may spell the path."""
         self.newest: int | None = None
         self.has_looked = asyncio.Event()
@@ -105,8 +103,10 @@ class ServedModel:
             await asyncio.gather(*self._draining)
 
     async def _look(self) -> None:
-        found = await self._in_thread(find_versions, self.path)
-        self._complain("" if found else f"{self.path} holds no model and no numbered folder")
+        found = await self._in_thread(self._location.versions)
+        self._complain(
+            "" if found else f"{self._location.uri} holds no model and no numbered folder"
+        )
         for number in self._others.keys() - found.keys():
             del self._others[number]
         for number in sorted(found, reverse=True):
@@ -122,9 +122,9 @@ class ServedModel:
             if self._others[number].state == "START" and number < (self.newest or 0):
                 del self._others[number]  # It was overtaken, and will not be loaded.
 
-    async def _offer(self, number: int, folder: Path) -> bool:
+    async def _offer(self, number: int, location: Location) -> bool:
         """Load a version if its files are new, and tell whether some load of it is serving."""
-        stamp = await self._in_thread(stamp_of, folder)
+        stamp = await self._in_thread(location.stamp)
         earlier = self._others.get(number)
         if stamp == self._stamps.get(number):
             self._others.pop(number, None)
@@ -132,16 +132,16 @@ class ServedModel:
             self._others[number] = Status(number, "START")
             if self.has_looked.is_set():  # A copy may be under way, and half an asset would load.
                 await asyncio.sleep(self._settings.poll_interval)
-            is_open = await self._in_thread(is_being_written, stamp)
-            if not is_open and stamp == await self._in_thread(stamp_of, folder):
-                await self._load(number, folder, stamp)
+            is_open = await self._in_thread(location.is_being_written)
+            if not is_open and stamp == await self._in_thread(location.stamp):
+                await self._load(number, location, stamp)
         return number in self._serving
 
-    async def _load(self, number: int, folder: Path, stamp: Stamp) -> None:
-        digests = await self._in_thread(digests_of, stamp)
-        if (current := self._serving.get(number)) and current.digests == digests:
+    async def _load(self, number: int, location: Location, stamp: Stamp) -> None:
+        fingerprint = await self._in_thread(location.fingerprint)
+        if (current := self._serving.get(number)) and current.fingerprint == fingerprint:
             # It was only touched or copied again. A load would lose what requests have changed.
-            if stamp == await self._in_thread(stamp_of, folder):
+            if stamp == await self._in_thread(location.stamp):
                 current.trust_assets(stamp)
                 self._stamps[number] = stamp
                 self._others.pop(number, None)
@@ -155,7 +155,7 @@ class ServedModel:
         }
         try:
             version = await self._in_thread(
-                Version, number, folder, stamp, digests, self._settings, relied_on
+                Version, number, location, stamp, fingerprint, self._settings, relied_on
             )
         except Exception as error:
             failure = failure_of(error, self.folders)
@@ -164,7 +164,7 @@ class ServedModel:
             cause = ": ".join([str(error), *getattr(error, "__notes__", ())])
             log.error(message, self.name, number, cause, exc_info=failure is UNEXPECTED)
             return
-        if stamp != await self._in_thread(stamp_of, folder):
+        if stamp != await self._in_thread(location.stamp):
             self._others[number] = Status(number, "START")
             await self._in_thread(version.close)
             return

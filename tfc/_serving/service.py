@@ -7,6 +7,7 @@ limits bound what is read. Its `Request` is made once a version is chosen, whose
 import asyncio
 import contextlib
 import functools
+import math
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from tfc import RaggedTensor, SparseTensor, errors
+from tfc._formats.problems import Wordings
 from tfc._runtime.signature import Results
 from tfc._serving.failures import UNEXPECTED, Failure, TooLargeError, failure_of, log
 from tfc._serving.repository import Repository, ServedModel, Status
@@ -34,6 +36,8 @@ class Target(NamedTuple):
     model: str
     version: int | None = None
     label: str | None = None
+    timeout: float = math.inf
+    """The seconds until the client's deadline. The server's own limit applies as well."""
 
 
 class Request(NamedTuple):
@@ -50,7 +54,7 @@ class Service:
     """Answers for a set of models. Its methods raise exceptions, which `failure` describes."""
 
     def __init__(self, configs: Iterable[ModelConfig], settings: Settings) -> None:
-        self.repository, self.settings = Repository(configs, settings), settings
+        self.repository, self._settings = Repository(configs, settings), settings
         self._loads = {name: _Load() for name in self.repository.models}
         self.metrics = Metrics(self.repository.models, self._loads)
 
@@ -60,7 +64,7 @@ class Service:
     async def statuses(self, target: Target) -> list[Status]:
         """Return the status of the target's version, or of every version if it names none."""
         model, number = self._find(target)
-        async with asyncio.timeout(self.settings.timeout):
+        async with asyncio.timeout(self._timeout(target)):
             await model.until_listed()
         if found := [status for status in model.statuses() if number in (None, status.number)]:
             return found
@@ -71,23 +75,26 @@ class Service:
     async def admit(self, target: Target) -> AsyncIterator["Admission"]:
         """Give a request a place in its model's queue, and end the block at its deadline."""
         model, number = self._find(target)
-        admission = Admission(model, number, self._loads[model.name], self.settings)
+        admission = Admission(model, number, self._loads[model.name], self._settings)
         try:
-            async with asyncio.timeout(self.settings.timeout):
+            async with asyncio.timeout(self._timeout(target)):
                 await model.has_looked.wait()
                 yield admission
         finally:
             admission.release()
 
-    def failure(self, error: Exception, model_name: str) -> Failure:
+    def failure(self, error: Exception, target: Target, hints: Wordings) -> Failure:
         """Return what to tell the client whose request raised `error`."""
         if isinstance(error, TimeoutError | errors.DeadlineExceededError):
-            limit = f"{self.settings.timeout:g} s"
+            limit = f"{self._timeout(target):g} s"
             error = errors.DeadlineExceededError(f"the request took over the limit of {limit}")
-        model = self.repository.models.get(model_name)
-        if (failure := failure_of(error, model.folders if model else ())) is UNEXPECTED:
+        model = self.repository.models.get(target.model)
+        if (failure := failure_of(error, model.folders if model else (), hints)) is UNEXPECTED:
             log.error("a request failed", exc_info=error)
         return failure
+
+    def _timeout(self, target: Target) -> float:
+        return min(target.timeout, self._settings.timeout)
 
     def _find(self, target: Target) -> tuple[ServedModel, int | None]:
         if not (model := self.repository.models.get(target.model)):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfc import Config
+from tfc._formats.location import Location
 from tfc._formats.model_files import StrPath
 from tfc._model.batching.batcher import check_limits
 
@@ -48,7 +49,7 @@ class ModelConfig(NamedTuple):
     """One model to serve."""
 
     name: str
-    path: Path
+    location: Location
     labels: Mapping[str, int]
     """The version that each label means."""
 
@@ -81,7 +82,7 @@ def _labels(versions: Mapping[str, int]) -> dict[str, int]:
     return {_segment(label): operator.index(number) for label, number in versions.items()}
 
 
-def _existing(path: StrPath) -> Path:
+def _existing(path: StrPath) -> Location:
     if not Path(path).exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-    return Path(path).absolute()
+    return Location.of(Path(path).absolute())

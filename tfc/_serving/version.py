@@ -8,7 +8,8 @@ from pathlib import Path
 import tfc
 from tfc._capi import system
 from tfc._formats import protos
-from tfc._formats.location import Stamp, stamp_of
+from tfc._formats.location import Fingerprint, Location, Stamp, stamp_of
+from tfc._formats.problems import REFUSALS
 from tfc._formats.protos import Message
 from tfc._formats.suggest import choices
 from tfc._model.model import loaded_of
@@ -17,10 +18,8 @@ from tfc._runtime.graph.dependencies import ops_run
 from tfc._runtime.graph.operation import raw_ends, raw_graph
 from tfc._runtime.session.core import ends_of
 from tfc._runtime.signature import Runner
-from tfc._runtime.signature.inputs import REFUSALS
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.failures import log, withheld
-from tfc._serving.folders import Digests
 from tfc._serving.settings import Settings
 from tfc._serving.warmup import find_flaws, replay
 
@@ -33,9 +32,9 @@ class Version:
     def __init__(
         self,
         number: int,
-        folder: Path,
+        location: Location,
         stamp: Stamp,
-        digests: Digests,
+        fingerprint: Fingerprint,
         settings: Settings,
         relied_on: Collection[str],
     ) -> None:
@@ -43,11 +42,11 @@ class Version:
         self.number = number
         self.requests = 0
         """How many requests use it. It is not closed before they end."""
-        self._folder, self.digests = folder, digests
+        self._folder, self.fingerprint = location.local(), fingerprint
         self.trust_assets(stamp)
         self._endpoints: dict[str, Endpoint] = {}
         self._file_readers: set[Endpoint] = set()
-        self._model = model = _load(folder, settings)
+        self._model = model = _load(self._folder, settings)
         try:
             if not model.signatures:
                 raise ValueError("the model has no signatures, so no request could use it")

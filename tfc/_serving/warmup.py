@@ -6,6 +6,7 @@ from pathlib import Path
 from tfc import Tensor, errors
 from tfc._data.files.records import Records
 from tfc._formats.graphs import with_bodies
+from tfc._formats.problems import REFUSALS, problem_of, restated
 from tfc._formats.protos import Message, parse, serialize
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph.dependencies import function_defs, node_defs, upstream
@@ -14,7 +15,7 @@ from tfc._runtime.graph.kernels import PYTHON_CALLBACKS, unplaceable_ops
 from tfc._runtime.graph.operation import raw_ends, raw_graph
 from tfc._runtime.session.core import SessionCore, ends_of
 from tfc._runtime.signature import Runner
-from tfc._runtime.signature.inputs import REFUSALS, generate
+from tfc._runtime.signature.inputs import generate
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.examples import example_inputs
 from tfc._serving.failures import withheld
@@ -56,7 +57,7 @@ def _calls(log: Message) -> Iterator[tuple[Message, dict[str, Tensor]]]:
 
 def find_flaws(
     endpoints: Mapping[str, Endpoint], core: SessionCore, *, may_run: bool
-) -> dict[str, errors.Error]:
+) -> dict[str, Exception]:
     """Return an error for each signature that loads, but that no input could run on this machine.
 
     With `may_run`, those that change no state are tried on made-up inputs, and so warmed up.
@@ -68,7 +69,7 @@ def find_flaws(
             if may_run and not endpoint.runner.has_effects:
                 _try_generated(endpoint)
         except errors.Error as error:
-            flaws[name] = type(error)(f"the signature {name!r} cannot run here: {error}")
+            flaws[name] = restated(error, f"the signature {name!r} cannot run here: ")
     return flaws
 
 
@@ -86,13 +87,12 @@ def _check_ops(runner: Runner, core: SessionCore, functions: Mapping[str, Messag
 
 def _try_generated(endpoint: Endpoint) -> None:
     """Run on made-up inputs, and raise only an error that any input would get."""
+    specs = endpoint.runner.others(())
     try:
-        endpoint.call(
-            {name: generate(spec, 1) for name, spec in endpoint.runner.others(()).items()}
-        )
+        endpoint.call({name: generate(spec, 1) for name, spec in specs.items()})
     except REFUSALS:
         return
     except errors.Error as error:
         is_unset = isinstance(error, errors.FailedPreconditionError) and "initialized" in str(error)
-        if is_unset or error.hint in ("missing_op", "unset_variable"):
+        if is_unset or problem_of(error).hint in ("missing_op", "unset_variable"):
             raise

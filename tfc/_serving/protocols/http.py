@@ -18,8 +18,9 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from tfc import errors
+from tfc._formats.problems import Wordings
 from tfc._serving.failures import Code, TooLargeError, log
-from tfc._serving.service import Admission, Service
+from tfc._serving.service import Admission, Service, Target
 
 Protocol: TypeAlias = Callable[[Service, Request], Awaitable[Response]]
 
@@ -67,7 +68,8 @@ def application(service: Service, protocols: Mapping[str, Protocol]) -> Starlett
         return Route(path, respond, methods=methods)
 
     async def refuse(request: Request, error: Exception) -> Response:
-        return refusal(service, error)
+        assert isinstance(error, HTTPException)
+        return json_response({"error": error.detail}, error.status_code)
 
     routes = [
         *(route(f"{at}/{{path:path}}", item, _HTTP_METHODS) for at, item in protocols.items()),
@@ -98,13 +100,13 @@ def json_response(content: object, status: int = 200) -> Response:
     return Response(json.dumps(content) + "\n", status, media_type="application/json")
 
 
-def refusal(service: Service, error: Exception, model: str = "") -> Response:
-    """Return the answer to a request for `model` that raised `error`."""
+def refusal(service: Service, error: Exception, target: Target, hints: Wordings) -> Response:
+    """Return the answer to a request that raised `error`."""
     if isinstance(error, HTTPException):
         return json_response({"error": error.detail}, error.status_code)
     if isinstance(error, ClientDisconnect):
         error = errors.CancelledError("the client left")
-    code, message = service.failure(error, model)
+    code, message = service.failure(error, target, hints)
     status = 413 if isinstance(error, TooLargeError) else _STATUSES.get(code, 500)
     return json_response({"error": message}, status)
 

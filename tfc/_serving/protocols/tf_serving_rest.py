@@ -17,10 +17,11 @@ from tfc import TensorSpec
 from tfc._data import json_text, json_values
 from tfc._data.json_results import object_texts, row_texts, value_text
 from tfc._data.stacking import stack
+from tfc._formats.problems import Wordings
 from tfc._runtime.signature import Results
 from tfc._serving import examples
 from tfc._serving.endpoint import Endpoint
-from tfc._serving.failures import TooLargeError
+from tfc._serving.failures import HINTS, TooLargeError
 from tfc._serving.protocols.http import json_response, read_body, refusal
 from tfc._serving.repository import Status
 from tfc._serving.service import Request, Service, Target, encoded_size
@@ -38,6 +39,10 @@ _USAGE = (
     "the routes are GET /v1/models/NAME, with or without /metadata, "
     "and POST /v1/models/NAME:predict, :classify or :regress"
 )
+_HINTS: Wordings = {
+    **HINTS,
+    "example": 'send features to :classify or :regress, or each tf.Example as {"b64": ...}',
+}
 _BINARY_SUFFIX = "_bytes"
 _STRINGS = TensorSpec(tfc.string, None, "dense", ())
 _FEATURE_KINDS = {bool: "int64", int: "int64", float: "float", str: "bytes", dict: "bytes"}
@@ -51,17 +56,18 @@ _FEATURE_KINDS = {bool: "int64", int: "int64", float: "float", str: "bytes", dic
 
 async def respond(service: Service, http: HttpRequest) -> Response:
     """Answer any request under ``/v1``."""
-    began, model, method = time.perf_counter(), "", "unknown"
+    began, target, method = time.perf_counter(), Target(""), "unknown"
     try:
         pattern = _PATHS.get(http.method)
         if not (path := pattern and pattern.fullmatch(http.path_params["path"])):
             raise HTTPException(400, f"malformed request: {_USAGE}")
-        model, method = path["name"], (path["method"] or "status").lower()
-        target = Target(model, int(path["version"]) if path["version"] else None, path["label"])
+        method = (path["method"] or "status").lower()
+        number = int(path["version"]) if path["version"] else None
+        target = Target(path["name"], number, path["label"])
         response = await _answer(service, http, target, method)
     except Exception as error:
-        response = refusal(service, error, model)
-    service.metrics.record(model, method, response.status_code, time.perf_counter() - began)
+        response = refusal(service, error, target, _HINTS)
+    service.metrics.record(target.model, method, response.status_code, time.perf_counter() - began)
     return response
 
 
