@@ -1,18 +1,26 @@
 """Taking a graph through passes, and running what comes out."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
 import tfc
 from tfc._capi.onednn import onednn_is_on
 from tfc._model.signature import runner_of
+from tfc._optimize.backends.folding import fold_scales, merge_padding
+from tfc._optimize.backends.onednn import OneDnn
+from tfc._optimize.backends.xla import Xla
 from tfc._optimize.engine import Engine
 from tfc._optimize.snapshot import Interface, snapshot
 from tfc._runtime.session.session import core_of
 
 GENERAL = "frozen", "folded", "oneDNN", "single-threaded"
 EVERY_ROUTE = (*GENERAL, "row by row", "compiled", "compiled for sample 0", "compiled for sample 1")
+
+FOLDING = fold_scales, merge_padding
+use_onednn = partial(OneDnn("oneDNN").place_kernels, has_fixed_shapes=False)
+compile_regions = Xla("compiled").compile_regions
 
 
 def random(*shape, seed=0):

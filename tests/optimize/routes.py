@@ -1,5 +1,7 @@
 """Forcing a signature down each route, whichever would win, and comparing it with the original."""
 
+import json
+import math
 import pickle
 
 import numpy as np
@@ -10,21 +12,45 @@ from tfc._formats import protos
 from tfc._model.origin import OptimizedOrigin
 from tfc._model.signature import Signature, runner_of
 from tfc._optimize.core import FastCore
-from tfc._optimize.engine import Executor
-from tfc._optimize.engines import Engines
-from tfc._optimize.ir import UnsupportedError
-from tfc._optimize.plan import FREEZING, Plan, rewritten
+from tfc._optimize.ir import UnsupportedError, rewritten
+from tfc._optimize.passes.simplify import freeze
+from tfc._optimize.plan import Engines, Plan
 from tfc._optimize.report import Report
+from tfc._optimize.search import optimize
 from tfc._optimize.snapshot import Interface
 from tfc._runtime.signature import Runner
 
 ROUTES = {
-    "frozen": Plan(),
-    "folded": Plan(Executor.INLINE, folded=True),
-    "oneDNN": Plan(Executor.SINGLE_THREADED, folded=True, onednn=True),
-    "row by row": Plan(by_rows=True),
+    "frozen": [],
+    "folded": ["folded", "inline"],
+    "oneDNN": ["folded", "oneDNN", "single-threaded"],
+    "row by row": ["row by row"],
 }
-COMPILED_ROUTES = {"compiled": Plan(), "compiled among oneDNN": ROUTES["oneDNN"]}
+COMPILED_ROUTES = {"compiled": [], "compiled among oneDNN": ROUTES["oneDNN"]}
+
+
+def plan_of(*steps):
+    """Return a plan from its stored form, in which a step with no options may be just its name."""
+    return Plan.from_json({"name": step} if isinstance(step, str) else step for step in steps)
+
+
+def stored_steps(fast, folder):
+    """Save it, and return the names of the steps in its record."""
+    fast.save(folder, overwrite=True)
+    record = json.loads((folder / "assets.extra" / "tfc_route.json").read_text())
+    return [step["name"] for step in record["plan"]]
+
+
+def optimized(original, routes, samples=None):
+    """Return what a search gives that tries only `routes`, and takes each that is right."""
+    runner, _ = optimize(runner_of(original), samples, math.inf, forced=routes)
+    return original.optimize(samples) if runner is runner_of(original) else _on(runner, original)
+
+
+def _on(runner, original):
+    source = OptimizedOrigin(lambda: runner)
+    recipe = original._recipe._replace(pruned=None, selected=None)
+    return Signature(source, recipe, recipe.runner(source))
 
 
 def kernels_alone():
@@ -42,23 +68,22 @@ def model_of(folder, graph, inputs, outputs, assignments=(), config=None):
     return tfc.load(folder, config=config).default_signature
 
 
-def forced(original, plan, compiled_for=None, *, config=None, may_be_refused=False):
-    """Return the signature on `plan`, or None if the plan is not for this graph."""
+def forced(original, steps, compiled_for=None, *, config=None, may_be_refused=False):
+    """Return the signature on `steps`, unchecked, or None if they are not for this graph."""
     runner, config = runner_of(original), config or tfc.Config()
     if compiled_for:
         shapes = tuple(enumerate(compiled_for[key].shape for key in sorted(compiled_for)))
-        plan = plan._replace(compiled=(shapes,))
-    body = rewritten(body_of_signature(original), *FREEZING)
+        steps = [*steps, {"name": "compiled", "shapes": shapes}]
+    plan, body = plan_of(*steps), rewritten(body_of_signature(original), freeze)
     try:
         engines = Engines.open(body, config, plan)
     except UnsupportedError:
         return None
-    assert may_be_refused or len(engines.compiled) == len(plan.compiled), "XLA refused it"
+    assert may_be_refused or bool(engines.by_shapes) == bool(compiled_for), "XLA refused it"
     core = FastCore(
         Interface.of(runner.graph, runner.spec), body, config, plan, engines, Report([])
     )
-    source = OptimizedOrigin(lambda: Runner(core, runner.spec))
-    return Signature(source, original._recipe, original._recipe.runner(source))
+    return _on(Runner(core, runner.spec), original)
 
 
 def stored(fast, folder):

@@ -6,7 +6,12 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.optimize.bodies import body_of_signature, ops_in, random
+from tests.optimize.bodies import (
+    body_of_signature,
+    ops_in,
+    random,
+    use_onednn,
+)
 from tests.optimize.routes import (
     COMPILED_ROUTES,
     ROUTES,
@@ -14,11 +19,12 @@ from tests.optimize.routes import (
     forced,
     kernels_alone,
     model_of,
+    optimized,
     outcome,
 )
+from tfc._optimize.ir import rewritten
 from tfc._optimize.passes.guard_values import guard_values
-from tfc._optimize.passes.use_onednn import use_onednn
-from tfc._optimize.plan import FREEZING, rewritten
+from tfc._optimize.passes.simplify import freeze
 
 
 @pytest.fixture
@@ -193,13 +199,12 @@ def test_an_integer_division_by_zero_fails(on_every_route):
     assert on_every_route(build, [3, 0], np.int32) is tfc.errors.InvalidArgumentError
 
 
-def test_a_seeded_op_draws_one_sequence_whatever_the_call(tmp_path, winners):
+def test_a_seeded_op_draws_one_sequence_whatever_the_call(tmp_path):
     graph = tfc.Graph()
     x = graph.ops.Placeholder(tfc.float32, [None])
     y = graph.ops.Tanh(x * 2) + graph.ops.RandomUniform([1], tfc.float32, seed=1, seed2=2)
     original = model_of(tmp_path, graph, {"x": x}, {"y": y})
-    winners("frozen", "inline", "compiled")
-    fast = original.optimize(np.zeros(1))
+    fast = optimized(original, ["frozen", "inline", "compiled"], np.zeros(1))
     for timeout, size in [(None, 1), (None, 2), (60, 1), (None, 1)]:
         inputs = {"x": np.zeros(size)}
         assert_same(outcome(fast.with_options(timeout=timeout), inputs), outcome(original, inputs))
@@ -211,5 +216,5 @@ def test_a_guard_reads_few_of_the_tensors_of_a_deep_net(tmp_path):
     for _ in range(24):
         y = layer(graph.ops, y, lambda value: value / 8)
     body = body_of_signature(model_of(tmp_path, graph, {"x": x}, {"y": y}))
-    body = rewritten(body, *FREEZING, use_onednn, guard_values)
+    body = rewritten(body, freeze, use_onednn, guard_values)
     assert (ops_in(body)["L2Loss"], ops_in(body)["CheckNumerics"]) == (2, 1)

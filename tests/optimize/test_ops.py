@@ -13,8 +13,8 @@ from tests.optimize.bodies import body_of, ops_in, random, run
 from tests.optimize.routes import kernels_alone
 from tests.optimize.test_passes import after, compiling, outside_clusters
 from tfc._capi.onednn import onednn_is_on
-from tfc._optimize.passes.compile_clusters import COMPILABLE
-from tfc._optimize.plan import rewritten
+from tfc._optimize.backends.xla import COMPILABLE
+from tfc._optimize.ir import rewritten
 
 pytestmark = pytest.mark.library("2.15")
 

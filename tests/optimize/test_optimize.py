@@ -8,9 +8,8 @@ import pytest
 
 import tfc
 from tests.optimize.bodies import EVERY_ROUTE, GENERAL, assert_close, batch_sizes, chosen, random
-from tfc._model.signature import runner_of
-from tfc._optimize import search, timing
-from tfc._optimize.ir import Node
+from tests.optimize.routes import optimized, stored_steps
+from tfc._optimize import judge
 from tfc._runtime.session.core import SessionCore
 
 
@@ -36,12 +35,18 @@ def test_the_result_has_the_same_interface_and_outlives_the_model(models):
         fast(random(5, 31))
 
 
-def test_compiled_shapes_and_all_others_give_the_original_results(signature, winners):
-    winners(*EVERY_ROUTE)
+def test_compiled_shapes_and_all_others_give_the_original_results(signature, tmp_path):
     original = signature("convnet")
-    fast = original.optimize([{"x": random(1, 16, 16, 3)}, random(2, 16, 16, 3)])
+    fast = optimized(original, EVERY_ROUTE, [{"x": random(1, 16, 16, 3)}, random(2, 16, 16, 3)])
     assert chosen(fast) == ["single-threaded", "compiled for sample 0", "compiled for sample 1"]
-    assert runner_of(fast).core.plan[1:3] == (True, True), "oneDNN, and row by row"
+    assert stored_steps(fast, tmp_path) == [
+        "folded",
+        "oneDNN",
+        "row by row",
+        "single-threaded",
+        "compiled",
+        "compiled",
+    ]
     batches = [random(size, 16, 16, 3, seed=1) for size in batch_sizes(3, 1, 2, 0)] * 4
     with ThreadPoolExecutor(4) as threads:
         for x, results in zip(batches, threads.map(fast, batches), strict=True):
@@ -58,14 +63,15 @@ def test_compiled_shapes_and_all_others_give_the_original_results(signature, win
     ]
 
 
-def test_a_call_with_a_timeout_takes_a_route_that_can_be_stopped(signature, winners):
-    winners("frozen", "inline")
-    fast = signature("slow").optimize({"steps": 3})
+def test_a_call_with_a_timeout_takes_a_route_that_can_be_stopped(signature):
+    fast = optimized(signature("slow"), ["frozen", "inline"], {"steps": 3})
     assert chosen(fast) == ["inline"]
     with pytest.raises(tfc.errors.DeadlineExceededError):
         fast.with_options(timeout=0.05)(steps=2**62)
     with pytest.raises(tfc.errors.DeadlineExceededError):
-        signature("slow").with_options(timeout=0.5).optimize({"steps": 3})(steps=2**62)
+        optimized(signature("slow").with_options(timeout=0.5), ["frozen", "inline"], {"steps": 3})(
+            steps=2**62
+        )
 
 
 def test_the_values_are_those_of_the_moment(models):
@@ -88,19 +94,17 @@ def test_a_signature_that_writes_is_not_run_and_loses_no_update(models, tmp_path
             fast.save(tmp_path)
 
 
-def test_random_ops_stay_random(signature, winners):
-    winners(*EVERY_ROUTE)
+def test_random_ops_stay_random(signature):
     x = np.ones((8, 4), np.float32)
-    first, second = (signature("noisy").optimize(x) for _ in range(2))
+    first, second = (optimized(signature("noisy"), EVERY_ROUTE, x) for _ in range(2))
     assert "single-threaded" in chosen(first)
     draws = [fast(x)["y"].numpy() for fast in (first, first, second)]
     assert len({draw.tobytes() for draw in draws}) == 3
     assert all(((draw >= 2) & (draw <= 3)).all() for draw in draws)
 
 
-def test_an_assertion_still_holds(signature, winners):
-    winners(*EVERY_ROUTE)
-    fast = signature("asserting").optimize()
+def test_an_assertion_still_holds(signature):
+    fast = optimized(signature("asserting"), EVERY_ROUTE)
     # The square root of older libraries is an estimate, whose last bit depends on the processor.
     np.testing.assert_array_max_ulp(fast([[0, 1, 4, 9]])["y"].numpy(), np.float32([[1, 2, 3, 4]]))
     with pytest.raises(tfc.errors.InvalidArgumentError, match="x is negative"):
@@ -108,20 +112,21 @@ def test_an_assertion_still_holds(signature, winners):
 
 
 @pytest.mark.parametrize("name", ["table_main_op", "table_tf2", "embedded_words"])
-def test_tables_are_copied(models, winners, name):
-    winners(*EVERY_ROUTE)
+def test_tables_are_copied(models, name):
     words = ["pear", "apple", "plum"]
     with tfc.load(models(name)) as model:
-        fast, expected = model.default_signature.optimize(["a", "b", "c"]), model(words)
+        fast, expected = (
+            optimized(model.default_signature, EVERY_ROUTE, ["a", "b", "c"]),
+            model(words),
+        )
     assert "single-threaded" in chosen(fast)
     assert_close(fast(words), expected)
 
 
 @pytest.mark.parametrize("name", ["ragged_tf1", "ragged_tf2", "sparse_tf1", "sparse_tf2"])
-def test_sparse_and_ragged_values_pass(signature, winners, name):
-    winners(*GENERAL)
+def test_sparse_and_ragged_values_pass(signature, name):
     rows, original = [[1.0, 2.0], [], [3.0]], signature(name)
-    fast = original.optimize()
+    fast = optimized(original, GENERAL)
     assert chosen(fast) == ["single-threaded"]
     assert repr(fast(rows)) == repr(original(rows))
 
@@ -143,15 +148,13 @@ def test_a_graph_can_be_cut_anywhere_and_optimised_twice(models):
             assert_close(fast(inputs), original.select("y")(inputs))
 
 
-def test_a_route_with_other_results_is_not_taken(signature, winners, monkeypatch):
-    def spoil(body):
-        (result,) = body.results
-        near_one = body.add_constant("near_one", np.float32(1.001))
-        body.results = [body.add("spoilt", Node.of("Mul", result, near_one, T=tfc.float32))]
-
-    winners("frozen")
-    monkeypatch.setattr(search, "FREEZING", [spoil])
-    fast = signature("dense").optimize()
+def test_a_route_with_other_results_is_not_taken(tmp_path):
+    graph = tfc.Graph()
+    x = graph.ops.Placeholder(tfc.float32, [None, 8], name="x")
+    # Folding the factor changes the rounding, which the sine of so large a number shows.
+    graph.ops.Sin(graph.ops.MatMul(x, random(8, 8)) * 123_457, name="y")
+    (file := tmp_path / "sine.pb").write_bytes(graph.to_graph_def())
+    fast = optimized(tfc.load(file).prune(["x"], ["y"]), ["folded"], random(4, 8))
     assert chosen(fast) == ["original"]
     assert "no other route was faster" in fast.report[0].reason
     assert "differ from the original's" in fast.report[1].reason
@@ -163,15 +166,14 @@ def test_no_route_starts_once_the_time_is_up(signature):
     assert fast(random(1, 32))["y"].shape == (1, 10)
 
 
-def test_only_the_winning_session_stays_open(signature, winners):
+def test_only_the_winning_session_stays_open(signature):
     def count_sessions():
         return sum(isinstance(item, SessionCore) for item in gc.get_objects())
 
-    winners(*GENERAL)
     original = signature("dense")
     gc.collect()
     before = count_sessions()
-    fast = original.optimize()
+    fast = optimized(original, GENERAL)
     assert count_sessions() == before + 1
     assert chosen(fast) == ["single-threaded"]
 
@@ -206,16 +208,14 @@ def test_a_closed_model_is_refused(models):
     ids=["faster", "within the noise", "slower on one sample"],
 )
 def test_a_route_must_be_clearly_faster_and_slower_on_no_sample(ratios, is_won):
-    assert timing.is_won(ratios) is is_won
+    assert judge.is_won(ratios) is is_won
 
 
 @pytest.mark.parametrize(("ratio", "is_won"), [(0.9, True), (1.0, False), (1.1, False)])
-def test_a_race_sees_through_a_drifting_machine_and_one_lucky_turn(monkeypatch, ratio, is_won):
+def test_a_race_sees_through_a_drifting_machine_and_one_lucky_turn(ratio, is_won):
     speeds = np.random.default_rng(0).uniform(1, 3, 100)
     challenger, holder = iter([0.1, *speeds[1:] * ratio]), iter([*speeds[:2], 0.1, *speeds[3:]])
-    monkeypatch.setattr(timing, "_MOST_ROUNDS", 100)
-    monkeypatch.setattr(timing, "seconds_of", next)
-    result = timing.race([challenger], [holder], np.inf)
-    assert timing.is_won(result) == is_won
+    result = judge.race([challenger.__next__], [holder.__next__], np.inf)
+    assert judge.is_won(result) == is_won
     assert result == [pytest.approx(ratio)]
     assert len([*holder]) > 80, "a clear lead ends it"

@@ -7,20 +7,21 @@ import pytest
 
 import tfc
 from tests.optimize.bodies import (
+    FOLDING,
     assert_close,
     batch_sizes,
     body_of,
     body_of_signature,
+    compile_regions,
     ops_in,
     random,
     run,
+    use_onednn,
 )
+from tfc._optimize.backends.xla import join_products
+from tfc._optimize.ir import rewritten
 from tfc._optimize.ir.writing import write_graph
-from tfc._optimize.passes.compile_clusters import compile_clusters
-from tfc._optimize.passes.fix_shapes import fix_shapes
-from tfc._optimize.passes.join_products import join_products
-from tfc._optimize.passes.use_onednn import use_onednn
-from tfc._optimize.plan import FOLDING, FREEZING, rewritten
+from tfc._optimize.passes.simplify import fix_shapes, freeze
 
 IMAGES = random(2, 8, 8, 3)
 
@@ -32,7 +33,7 @@ def after(passes, build, *values):
     outputs = build(graph.ops, *inputs)
     outputs = outputs if isinstance(outputs, list) else [outputs]
     with tfc.Session(graph) as session:
-        body = rewritten(body_of(session, inputs, outputs), *FREEZING, *passes)
+        body = rewritten(body_of(session, inputs, outputs), freeze, *passes)
         expected = session.run(outputs, dict(zip(inputs, values, strict=True)))
     assert_close(run(body, *values), expected)
     return body
@@ -47,7 +48,7 @@ def fixing(*values):
 
 
 def compiling(*values):
-    return fixing(*values), compile_clusters
+    return fixing(*values), compile_regions
 
 
 def outside_clusters(body):
@@ -56,7 +57,7 @@ def outside_clusters(body):
 
 def test_variables_freeze_through_loops_calls_and_branches(models):
     with tfc.load(models("nested_flow")) as model:
-        body = rewritten(body_of_signature(model.default_signature), *FREEZING)
+        body = rewritten(body_of_signature(model.default_signature), freeze)
         for turns in (0, 1, 4):
             expected = model(turns=turns, x=random(2, 4))["y"]
             assert_close(run(body, np.int32(turns), random(2, 4)), [expected])
@@ -70,7 +71,7 @@ def test_a_variable_that_meets_an_unknown_reader_stays_a_variable():
     y = flag + graph.ops.ReadVariableOp(frozen, tfc.float32)
     with tfc.Session(graph) as session:
         session.run([graph.ops.AssignVariableOp(v, np.float32(2)) for v in (kept, frozen)])
-        body = rewritten(body_of(session, [], [y]), *FREEZING)
+        body = rewritten(body_of(session, [], [y]), freeze)
     assert ops_in(body)["VarHandleOp"] == 1
     assert run(body) == [3]
 
@@ -141,9 +142,7 @@ def test_a_depthwise_convolution_with_explicit_padding_gets_no_bias():
 
 def test_onednn_takes_a_whole_net_of_convolutions(models):
     with tfc.load(models("convnet")) as model:
-        body = rewritten(
-            body_of_signature(model.default_signature), *FREEZING, *FOLDING, use_onednn
-        )
+        body = rewritten(body_of_signature(model.default_signature), freeze, *FOLDING, use_onednn)
         for batch_size in batch_sizes(0, 1, 5):
             results = model(x := random(batch_size, 16, 16, 3))
             assert_close(run(body, x), [results["features"], results["y"]])
@@ -166,7 +165,7 @@ def test_large_constants_leave_the_graph():
 
 def test_the_two_products_of_a_recurrent_cell_become_one(models):
     with tfc.load(models("recurrent")) as model:
-        before = rewritten(body_of_signature(model.default_signature), *FREEZING)
+        before = rewritten(body_of_signature(model.default_signature), freeze)
         body = rewritten(before, join_products)
         for x in (random(2, 5, 4), random(1, 1, 4)):
             assert_close(run(body, x), [model(x)["y"]])
@@ -219,16 +218,19 @@ def test_onednn_measures_no_tensor_whose_shape_is_fixed_and_not_empty():
         assert ops_in(after([fixing(images), use_onednn], build, images))["Shape"] == measures
 
 
-def test_a_cluster_of_too_few_nodes_is_not_compiled():
-    passes = fixing(x := random(4)), partial(compile_clusters, least_nodes=3)
-    assert "Tanh" in outside_clusters(after(passes, lambda ops, x: ops.Tanh(ops.Exp(x)), x))
+def test_a_small_region_beside_onednn_is_not_compiled():
+    def build(ops, x):
+        return ops.Tanh(ops.BiasAdd(conv(ops, x), random(3)))
+
+    body = after([fixing(IMAGES), use_onednn, compile_regions], build, IMAGES)
+    assert "Tanh" in outside_clusters(body)
 
 
 @pytest.mark.library("2.15")
 def test_a_recurrent_net_compiles_whole(models):
     with tfc.load(models("recurrent")) as model:
         x, body = random(2, 5, 4), body_of_signature(model.default_signature)
-        body = rewritten(body, *FREEZING, *compiling(x))
+        body = rewritten(body, freeze, *compiling(x))
         assert_close(run(body, x), [model(x)["y"]])
     assert outside_clusters(body) == {"StatefulPartitionedCall"}
 

@@ -8,6 +8,7 @@ import tfc
 from tests.model.official import assert_same
 from tests.model.test_public_models import NEEDS_A_NEWER_OP, Case
 from tests.optimize.bodies import EVERY_ROUTE, GENERAL
+from tests.optimize.routes import optimized
 from tests.support.library import require_library
 
 NAMES = """
@@ -18,18 +19,19 @@ SLOW_TO_COMPILE = {"basic_pitch", "mtcnn"}
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_recorded_outputs_stay(public_models, winners, tmp_path, name):
+def test_the_recorded_outputs_stay(public_models, tmp_path, name):
     if name == NEEDS_A_NEWER_OP:
         require_library("2.15")
-    winners(*(GENERAL if name in SLOW_TO_COMPILE else EVERY_ROUTE))
     case = Case(public_models / name)
     with tfc.load(case.path, case.tags or None) as model:
         for step in case.steps:
             inputs = case.decode_all(step["inputs"], tfc.SparseTensor)
             expected = case.decode_all(step["outputs"], SimpleNamespace)
             key = step["signature"]
-            fast = (model.signatures[key] if key else model.prune([*inputs], [*expected])).optimize(
-                inputs
+            fast = optimized(
+                model.signatures[key] if key else model.prune([*inputs], [*expected]),
+                GENERAL if name in SLOW_TO_COMPILE else EVERY_ROUTE,
+                inputs,
             )
             signatures = [fast]
             if len(fast.report) == 1:

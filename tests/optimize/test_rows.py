@@ -7,11 +7,18 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.optimize.bodies import GENERAL, assert_close, body_of, chosen, random
+from tests.optimize.bodies import (
+    FOLDING,
+    GENERAL,
+    assert_close,
+    body_of,
+    chosen,
+    random,
+)
+from tests.optimize.routes import optimized, plan_of, stored_steps
 from tests.optimize.test_random_graphs import SEEDS, opened
-from tfc._model.signature import runner_of
-from tfc._optimize.ir import UnsupportedError
-from tfc._optimize.plan import FOLDING, FREEZING, Plan, rewritten
+from tfc._optimize.ir import UnsupportedError, rewritten
+from tfc._optimize.passes.simplify import freeze
 
 
 def count(ops, x, place=0):
@@ -52,12 +59,12 @@ def built(build):
     inputs = [graph.ops.Placeholder(tfc.float32, [None, 4]) for _ in range(2)]
     output = build(graph.ops, *inputs)
     with tfc.Session(graph) as session:
-        body = rewritten(body_of(session, inputs, [output]), *FREEZING)
+        body = rewritten(body_of(session, inputs, [output]), freeze)
         yield body, session.bind(inputs, [output])
 
 
 def row_by_row(body):
-    engine = Plan(by_rows=True).general_engine(body, tfc.Config())
+    engine = plan_of("row by row").engine(body, tfc.Config())
     return lambda *values: engine.run(dict(enumerate(map(tfc.Tensor, values))))
 
 
@@ -114,18 +121,21 @@ def test_random_nets_are_refused_or_keep_their_results():
     taken = 0
     for seed in SEEDS:
         with opened(seed) as (net, session, body), contextlib.suppress(UnsupportedError):
-            run, image = row_by_row(rewritten(body, *FREEZING, *FOLDING)), net.image(3, 10)
+            run, image = row_by_row(rewritten(body, freeze, *FOLDING)), net.image(3, 10)
             assert_close(run(image), session.run(net.outputs, {net.x: image}))
             taken += 1
     assert 0 < taken < len(SEEDS)
 
 
-def test_the_route_is_saved_and_pickled(models, winners, tmp_path):
-    winners(*GENERAL, "row by row")
+def test_the_route_is_saved_and_pickled(models, tmp_path):
     original, x = tfc.load(models("dense")).default_signature, random(5, 32)
-    assert "row by row" not in chosen(original.optimize(x[:1]))
-    (fast := original.optimize(x[:2])).save(tmp_path)
-    for signature in (fast, tfc.load(tmp_path).default_signature, pickle.loads(pickle.dumps(fast))):
-        assert runner_of(signature).core.plan.by_rows
+    assert "row by row" not in chosen(optimized(original, [*GENERAL, "row by row"], x[:1]))
+    (fast := optimized(original, [*GENERAL, "row by row"], x[:2])).save(tmp_path / "fast")
+    for signature in (
+        fast,
+        tfc.load(tmp_path / "fast").default_signature,
+        pickle.loads(pickle.dumps(fast)),
+    ):
+        assert "row by row" in stored_steps(signature, tmp_path / "again")
         assert_close(signature(x), original(x))
         assert_close(signature.with_options(timeout=60)(np.float64(x)), original(x))

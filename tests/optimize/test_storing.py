@@ -10,25 +10,24 @@ import pytest
 import tfc
 from tests.model.official import assert_same, call_signatures
 from tests.optimize.bodies import GENERAL, assert_close, chosen, random
+from tests.optimize.routes import optimized
 from tfc._cli import main
 from tfc._model.signature import runner_of
-from tfc._optimize import RECORD_FILE, engines
+from tfc._optimize import RECORD_FILE
 
 STORED = Path(__file__).with_name("stored")
 
 
 @pytest.fixture
-def saved_dense(models, winners, tmp_path):
-    winners(*GENERAL)
+def saved_dense(models, tmp_path):
     original = tfc.load(models("dense")).default_signature
-    original.optimize().save(tmp_path)
+    optimized(original, GENERAL).save(tmp_path)
     return original
 
 
-def test_a_saved_route_is_taken_again_and_tensorflow_loads_it(models, winners, oracle, tmp_path):
-    winners(*GENERAL, "compiled")
+def test_a_saved_route_is_taken_again_and_tensorflow_loads_it(models, oracle, tmp_path):
     original = tfc.load(models("convnet")).default_signature
-    fast = original.optimize()
+    fast = optimized(original, [*GENERAL, "compiled"])
     fast.save(tmp_path)
     batches = [random(size, 16, 16, 3) for size in (1, 3)]
     with tfc.load(tmp_path) as model:
@@ -99,10 +98,11 @@ def test_a_damaged_record_is_named(saved_dense, tmp_path):
         assert_close(tfc.load(tmp_path)(random(2, 32)), saved_dense(random(2, 32)))
 
 
-def test_a_pickle_holds_the_weights_the_route_and_the_options(models, winners):
-    winners("frozen", "folded", "oneDNN")
+def test_a_pickle_holds_the_weights_the_route_and_the_options(models):
     original, x = tfc.load(models("convnet")).default_signature, random(2, 16, 16, 3)
-    data = pickle.dumps(original.optimize().select("y").with_options(timeout=60))
+    data = pickle.dumps(
+        optimized(original, ["frozen", "folded", "oneDNN"]).select("y").with_options(timeout=60)
+    )
     assert b"tfc._" not in data
     first, second = pickle.loads(data), pickle.loads(data)
     assert_close(first(x), original.select("y")(x))
@@ -112,17 +112,15 @@ def test_a_pickle_holds_the_weights_the_route_and_the_options(models, winners):
 
 
 @pytest.mark.library("2.15")
-def test_a_loop_that_never_ends_on_zeros_does_not_hang_a_load(winners, monkeypatch, tmp_path):
+def test_a_loop_that_never_ends_on_zeros_does_not_hang_a_load(tmp_path):
     graph = tfc.Graph()
     x = graph.ops.Placeholder(tfc.float32, [], name="x")
     condition, step = graph.to_function("small", x, x < 9), graph.to_function("double", x, x * 2)
     (y,) = graph.ops.While([x + x], condition, step)
     (file := tmp_path / "loop.pb").write_bytes(graph.to_graph_def())
-    winners("frozen", "compiled")
-    fast = tfc.load(file).prune({"x": "x"}, {"y": y.name}).optimize(1.0)
+    fast = optimized(tfc.load(file).prune({"x": "x"}, {"y": y.name}), ["frozen", "compiled"], 1.0)
     assert "compiled" in chosen(fast)
     fast.save(tmp_path / "fast")
-    monkeypatch.setattr(engines, "_SECONDS_FOR_A_TRIAL", 0.1)
     assert tfc.load(tmp_path / "fast")(3.0)["y"].item() == 12
 
 

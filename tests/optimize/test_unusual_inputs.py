@@ -8,19 +8,21 @@ import pytest
 
 import tfc
 from tests.optimize.bodies import (
+    FOLDING,
     assert_close,
     body_of,
     chosen,
     ops_in,
     random,
     run,
+    use_onednn,
 )
+from tests.optimize.routes import optimized
 from tests.optimize.test_passes import after, compiling, outside_clusters
 from tfc._capi.onednn import onednn_is_on
 from tfc._formats import protos
-from tfc._optimize.ir import Body, Node
-from tfc._optimize.passes.use_onednn import use_onednn
-from tfc._optimize.plan import FOLDING, FREEZING, rewritten
+from tfc._optimize.ir import Body, Node, rewritten
+from tfc._optimize.passes.simplify import freeze
 from tfc._runtime.graph.kernels import has_fusable_sum
 
 
@@ -39,7 +41,7 @@ def test_an_image_may_have_no_pixels_before_or_after_a_convolution(size):
     outputs = [layer(ops, x), layer(ops, padded, "VALID", 1)]
     outputs += [layer(ops, x, "VALID")] if all(size) else []
     with tfc.Session(graph) as session:
-        body = rewritten(body_of(session, [x], outputs), *FREEZING, *FOLDING, use_onednn)
+        body = rewritten(body_of(session, [x], outputs), freeze, *FOLDING, use_onednn)
         assert_close(run(body, images), session.run(outputs, {x: images}))
 
 
@@ -55,15 +57,14 @@ def test_onednn_takes_a_swish_only_of_a_usual_rank(rank, count):
 @pytest.mark.parametrize("routes", [["folded"], ["oneDNN"], ["oneDNN", "compiled"]])
 @pytest.mark.parametrize("timeout", [None, 60])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_onednn_does_not_hide_a_pixel_that_is_not_finite(tmp_path, winners, value, timeout, routes):
+def test_onednn_does_not_hide_a_pixel_that_is_not_finite(tmp_path, value, timeout, routes):
     graph = tfc.Graph()
     x = graph.ops.Placeholder(tfc.float32, [None, 6, 6, 8])
     y = graph.ops.Relu(layer(graph.ops, x) * 2)
     with tfc.Session(graph) as session:
         session.save(tmp_path / "original", signatures={"serving_default": ({"x": x}, {"y": y})})
-    winners("folded", *routes)
     original = tfc.load(tmp_path / "original").default_signature
-    fast = tfc.load(tmp_path / "original").default_signature.optimize()
+    fast = optimized(tfc.load(tmp_path / "original").default_signature, ["folded", *routes])
     assert chosen(fast) == routes
     fast.save(tmp_path / "fast")
     images = random(1, 6, 6, 8)
@@ -76,15 +77,14 @@ def test_onednn_does_not_hide_a_pixel_that_is_not_finite(tmp_path, winners, valu
 
 
 @pytest.mark.parametrize("routes", [["folded"], ["oneDNN", "single-threaded"]])
-def test_threads_share_a_convolution_whose_residual_has_other_readers(tmp_path, winners, routes):
+def test_threads_share_a_convolution_whose_residual_has_other_readers(tmp_path, routes):
     graph = tfc.Graph()
     x = graph.ops.Placeholder(tfc.float32, [None, 6, 6, 8])
     outputs = {f"y{scale}": layer(graph.ops, x) * scale + x for scale in range(2, 12)}
     with tfc.Session(graph) as session:
         session.save(tmp_path / "original", signatures={"serving_default": ({"x": x}, outputs)})
-    winners("folded", *routes)
     original = tfc.load(tmp_path / "original").default_signature
-    (fast := original.optimize()).save(tmp_path / "fast")
+    (fast := optimized(original, ["folded", *routes])).save(tmp_path / "fast")
     batches = [random(1 + seed % 3, 6, 6, 8, seed=seed) for seed in range(6)]
     expected = [*map(original, batches)]
     for signature in (fast, tfc.load(tmp_path / "fast").default_signature):
@@ -105,7 +105,7 @@ def leaky_residual(ops, x, kind):
 
 @pytest.mark.parametrize("kind", ["2D", "3D", "scaled"])
 @pytest.mark.parametrize("in_loop", [False, True])
-def test_no_sum_is_fused_into_tensorflow_s_faulty_kernel(tmp_path, winners, kind, in_loop):
+def test_no_sum_is_fused_into_tensorflow_s_faulty_kernel(tmp_path, kind, in_loop):
     graph, inner = tfc.Graph(), tfc.Graph()
     x = graph.ops.Placeholder(tfc.float32, [None, 6, 6, 8])
     if in_loop:
@@ -123,9 +123,12 @@ def test_no_sum_is_fused_into_tensorflow_s_faulty_kernel(tmp_path, winners, kind
     with tfc.Session(graph) as session:
         session.save(tmp_path / "original", signatures={"serving_default": ({"x": x}, {"y": y})})
         expected = {"y": session.run(y, {x: images})}
-    winners("frozen", "folded", "single-threaded" * (not in_loop), "inline")
     original = tfc.load(tmp_path / "original").default_signature
-    (fast := original.optimize(images)).save(tmp_path / "fast")
+    (
+        fast := optimized(
+            original, ["frozen", "folded", "single-threaded" * (not in_loop), "inline"], images
+        )
+    ).save(tmp_path / "fast")
     assert chosen(fast) != ["original"]
     for signature in (original, fast, tfc.load(tmp_path / "fast").default_signature):
         assert_close(signature(images), expected)

@@ -12,6 +12,7 @@ import pytest
 
 import tfc
 from tests.optimize.bodies import GENERAL, assert_close, chosen, random
+from tests.optimize.routes import optimized
 from tests.support.oracle import ORACLE_ENV, ORACLE_PYTHON
 from tests.support.processes import run
 from tfc._optimize.ir import UnsupportedError
@@ -96,16 +97,15 @@ def as_elsewhere(folder, parent):
 
 
 @pytest.fixture
-def stored_now(models, winners, tmp_path):
+def stored_now(models, tmp_path):
     """The folders of two models and of a frozen graph. Each has a pickle beside."""
     originals = {
         name: tfc.load(models(name)).default_signature for name in ("layer_norm", "delicate_sums")
     }
     frozen = tfc.load(models("frozen_layer_norm"))
     originals["layer_norm-frozen"] = frozen.prune({"x": "x"}, {"y": "Identity"})
-    winners(*GENERAL, *COMPILED)
     for name, original in originals.items():
-        fast = original.optimize(INPUTS[model_of(tmp_path / name)][0])
+        fast = optimized(original, [*GENERAL, *COMPILED], INPUTS[model_of(tmp_path / name)][0])
         fast.save(tmp_path / name)
         (tmp_path / f"{name}.pickle").write_bytes(pickle.dumps(fast))
     return [tmp_path / name for name in originals]
@@ -114,14 +114,13 @@ def stored_now(models, winners, tmp_path):
 @pytest.mark.parametrize(
     ("routes", "config"), [(GENERAL, None), (COMPILED, None), (GENERAL, tfc.Config(xla=True))]
 )
-def test_sums_and_products_keep_their_order(models, winners, routes, config):
-    winners(*routes)
+def test_sums_and_products_keep_their_order(models, routes, config):
     original = tfc.load(models("delicate_sums"), config=config).default_signature
     sample, *others = INPUTS["delicate_sums"]
-    fast = original.optimize(sample)
+    fast = optimized(original, routes, sample)
     assert original([1])["loss"].item() == pytest.approx(-np.log(1e-9))
     for x in others:
-        for signature in (fast, fast.with_options(timeout=60), fast.optimize(sample)):
+        for signature in (fast, fast.with_options(timeout=60), optimized(fast, routes, sample)):
             assert_close(signature(x), original(x))
         assert_close(fast.select("loss")(x), original.select("loss")(x))
         assert_close(fast.trace(x).result, original(x))
@@ -164,9 +163,8 @@ def test_the_plan_of_an_earlier_release_is_stored_again_as_steps(tmp_path, name)
     assert (record["format"], [step["name"] for step in record["plan"]]) == (2, RELEASED[name])
 
 
-def test_a_step_of_a_later_release_is_left_out(models, winners, tmp_path):
-    winners("inline")
-    tfc.load(models("delicate_sums")).default_signature.optimize().save(tmp_path)
+def test_a_step_of_a_later_release_is_left_out(models, tmp_path):
+    optimized(tfc.load(models("delicate_sums")).default_signature, ["inline"]).save(tmp_path)
     record = json.loads((tmp_path / RECORD).read_text())
     record["plan"].append({"name": "unheard of", "setting": 1})
     (tmp_path / RECORD).write_text(json.dumps(record))
@@ -185,10 +183,9 @@ def test_an_asset_that_each_run_reads_travels(models, tmp_path, name):
         assert repr(signature([1])) == expected
 
 
-def test_a_loaded_model_refuses_a_change_that_its_route_would_ignore(models, winners, tmp_path):
-    winners(*GENERAL)
+def test_a_loaded_model_refuses_a_change_that_its_route_would_ignore(models, tmp_path):
     original, x = tfc.load(models("convnet")).default_signature, random(2, 16, 16, 3)
-    original.optimize(x).save(tmp_path / "fast")
+    optimized(original, GENERAL, x).save(tmp_path / "fast")
     for folder, given in ((tmp_path / "fast", x), (STORED / "delicate_sums-unfrozen-1", [1])):
         with tfc.load(folder) as model:
             before, (variable, *_) = model(given), model.named_variables().values()
@@ -211,22 +208,20 @@ def test_a_loaded_model_refuses_a_change_that_its_route_would_ignore(models, win
 
 
 @pytest.mark.parametrize("routes", [(), GENERAL])
-def test_a_loaded_model_stays_random(models, winners, tmp_path, routes):
-    winners(*routes)
-    tfc.load(models("noisy")).default_signature.optimize().save(tmp_path)
+def test_a_loaded_model_stays_random(models, tmp_path, routes):
+    optimized(tfc.load(models("noisy")).default_signature, routes).save(tmp_path)
     model, x = tfc.load(tmp_path), random(1, 4)
     assert model(x)["y"].tolist() != model(x)["y"].tolist()
 
 
 @pytest.mark.parametrize("executor", ["single-threaded", "inline"])
-def test_a_route_on_the_calling_thread_takes_a_subnormal_for_zero_too(winners, tmp_path, executor):
+def test_a_route_on_the_calling_thread_takes_a_subnormal_for_zero_too(tmp_path, executor):
     graph = tfc.Graph()
     x = graph.ops.Placeholder(tfc.float32, [None], name="x")
     graph.ops.Log(x * x, name="y")
     (file := tmp_path / "log.pb").write_bytes(graph.to_graph_def())
     original, tiny = tfc.load(file).prune(["x"], ["y"]), np.float32([1e-20, 1e-15])
-    winners(executor)
-    fast = original.optimize(np.float32([2]))
+    fast = optimized(original, [executor], np.float32([2]))
     assert chosen(fast) == [executor]
     assert_close(fast(tiny), original(tiny))
     assert (tiny * tiny).all(), "the caller's own arithmetic must stay as it was"
@@ -245,10 +240,9 @@ def test_a_rejection_gives_the_size_of_the_difference(ours, theirs, size):
         check_agreement([tfc.Tensor(ours)], [tfc.Tensor(theirs)])
 
 
-def test_a_constant_that_tensorflow_did_not_see_in_the_original_stays_hidden(models, winners):
-    winners(*GENERAL)
+def test_a_constant_that_tensorflow_did_not_see_in_the_original_stays_hidden(models):
     original = tfc.load(models("many_losses")).signatures["loss_0"]
-    for signature in (original, original.optimize()):
+    for signature in (original, optimized(original, GENERAL)):
         assert signature([1])["loss"].item() == pytest.approx(-np.log(1e-9))
 
 
@@ -257,21 +251,19 @@ def test_a_signature_that_needs_the_path_of_an_asset_is_left_as_it_is(models):
     assert "needs the path of its asset" in fast.report[0].reason
 
 
-def test_a_stored_signature_still_batches(models, winners, tmp_path):
-    winners(*GENERAL)
+def test_a_stored_signature_still_batches(models, tmp_path):
     original, x = tfc.load(models("residual_block")).default_signature, random(2, 6, 6, 8)
-    (fast := original.optimize()).save(tmp_path / "fast")
+    (fast := optimized(original, GENERAL)).save(tmp_path / "fast")
     for stored in (pickle.loads(pickle.dumps(fast)), tfc.load(tmp_path / "fast").default_signature):
         assert_close(stored.with_batching()(x), original(x))
 
 
 @pytest.mark.parametrize("routes", [GENERAL, COMPILED])
-def test_a_sum_that_tensorflow_reorders_in_the_original_is_reordered(winners, tmp_path, routes):
+def test_a_sum_that_tensorflow_reorders_in_the_original_is_reordered(tmp_path, routes):
     graph = tfc.Graph()
     x, y = (graph.ops.Placeholder(tfc.float32, [None], name=name) for name in "xy")
     graph.ops.Log((y - x) + 1e-9, name="z")
     (file := tmp_path / "log.pb").write_bytes(graph.to_graph_def())
     original = tfc.load(file).prune(["x", "y"], ["z"])
-    winners(*routes)
-    fast = original.optimize({"x": [1], "y": [2]})
+    fast = optimized(original, routes, {"x": [1], "y": [2]})
     assert_close(fast(x=[1], y=[1]), original(x=[1], y=[1]))

@@ -17,7 +17,7 @@ from tfc._runtime.signature.inputs import generate
 from tfc._runtime.signature.runner import OpenRunner
 
 if TYPE_CHECKING:
-    from tfc._optimize.optimizing import Optimized
+    from tfc._optimize.search import Optimized
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def sample_call(args: argparse.Namespace, runner: Runner) -> Iterator[dict[str, 
 
 
 def optimize_for(runner: Runner, feeds: Mapping[str, Any], seconds: float) -> "Optimized":
-    from tfc._optimize.optimizing import optimize  # A plain bench should not wait for this.
+    from tfc._optimize.search import optimize  # A plain bench should not wait for this.
 
     interrupts.prepare_progress_bars()
     return optimize(

@@ -162,7 +162,7 @@ def open_session(stored: Stored, config: Config) -> SessionCore:
     if description.object_graph:
         repair(graph_def)
     elif any(node.name == MARK for node in graph_def.node):
-        from tfc._optimize.migrating import hide_weights
+        from tfc._optimize.portable import hide_weights
 
         hide_weights(graph_def)
     functions, obstacles = functions_of(graph_def), {}

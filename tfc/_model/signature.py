@@ -199,7 +199,7 @@ class Signature(CallableBase):
         The result has its own copy of the variables and tables, and outlives the model. A
         signature that changes state is left as it is, and its `report` says so.
         """
-        from tfc._optimize.optimizing import optimize
+        from tfc._optimize.search import optimize
 
         optimized, report = optimize(runner := runner_of(self), samples, seconds)
         if optimized is runner:

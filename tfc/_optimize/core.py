@@ -6,10 +6,9 @@ from functools import cache
 from tfc import errors
 from tfc._capi.session import RunExtras
 from tfc._formats.locks import ProcessLock
-from tfc._optimize.engine import Engine, Executor
-from tfc._optimize.engines import Engines
+from tfc._optimize.engine import Engine, pooled
 from tfc._optimize.ir import Body
-from tfc._optimize.plan import Plan
+from tfc._optimize.plan import Engines, Plan
 from tfc._optimize.report import Report
 from tfc._optimize.snapshot import Interface
 from tfc._runtime.graph import Operation, Output
@@ -20,7 +19,6 @@ from tfc._runtime.tensor import Tensor
 
 _Values = tuple[object, ...]
 _Call = Callable[[_Values], list[Tensor]]
-_PLAIN = Plan(Executor.POOLED)
 _STOPPED = (errors.CancelledError, errors.DeadlineExceededError, errors.ResourceExhaustedError)
 
 
@@ -44,10 +42,10 @@ class FastCore:
         self.interface, self.body, self.config = interface, body, config
         self.graph, self.plan, self.report = interface.graph, plan, report
         self._engines = engines
-        self._stoppable = plan._replace(executor=Executor.POOLED, by_rows=False, compiled=())
+        self._stoppable = plan.stoppable()
         self._pooled: dict[Plan, Engine] = {}
-        if plan == Plan() and Executor.POOLED.applied_to(config).to_proto() == config.to_proto():
-            self._pooled[_PLAIN] = engines.general
+        if plan == Plan() and pooled(config).to_proto() == config.to_proto():
+            self._pooled[plan] = engines.general
         self._lock = ProcessLock()
 
     def resolve(
@@ -56,16 +54,16 @@ class FastCore:
         placed = [(self.interface.inputs.index(feed.output), feed) for feed in feeds]
         results = [self.interface.outputs.index(output) for output in fetches]
         places = [place for place, _ in placed]
-        # Fewer outputs would make another program, which XLA has not compiled.
+        # Fewer outputs would make another program, which is not yet compiled.
         is_whole = len({*results}) == len(self.interface.outputs)
         by_shapes = {
             tuple(dict(shapes)[place] for place in places): engine.resolve(placed, results)
-            for shapes, engine in self._engines.compiled.items()
+            for shapes, engine in self._engines.by_shapes.items()
             if is_whole and dict(shapes).keys() == {*places}
         }
         general = self._engines.general.resolve(placed, results)
-        pooled = cache(lambda plan: self._pooled_engine(plan).resolve(placed, results))
-        return _FastRun(general, by_shapes, pooled, self._stoppable, self.plan == Plan())
+        run_of = cache(lambda plan: self._pooled_engine(plan).resolve(placed, results))
+        return _FastRun(general, by_shapes, run_of, self._stoppable, self.plan == Plan())
 
     def part(self, interface: Interface) -> Body:
         """Return the body, with only the outputs of `interface`."""
@@ -89,8 +87,8 @@ class FastCore:
 
     def close(self) -> None:
         with self._lock():
-            general, compiled = self._engines
-            for engine in (general, *compiled.values(), *self._pooled.values()):
+            general, by_shapes = self._engines
+            for engine in (general, *by_shapes.values(), *self._pooled.values()):
                 engine.core.close()
             self.body = Body()
 
@@ -98,21 +96,23 @@ class FastCore:
         with self._lock():
             if plan not in self._pooled:
                 self.check_open()
-                self._pooled[plan] = plan.general_engine(self.body, self.config)
+                self._pooled[plan] = plan.engine(self.body, pooled(self.config))
             return self._pooled[plan]
 
 
 class _FastRun:
+    """Sends each call to the engine for its shapes, and to the plain graph if that fails."""
+
     def __init__(
         self,
         general: Run,
         by_shapes: Mapping[tuple[tuple[int, ...], ...], Run],
-        pooled: Callable[[Plan], Run],
+        pooled_run: Callable[[Plan], Run],
         stoppable: Plan,
         is_plain: bool,
     ) -> None:
         self._is_plain = is_plain
-        self._encode, self._pooled, self._stoppable = general.encode, pooled, stoppable
+        self._encode, self._pooled, self._stoppable = general.encode, pooled_run, stoppable
         self._general = self._with_fallback(general, None)
         self._by_shapes = {key: self._with_fallback(run, None) for key, run in by_shapes.items()}
 
@@ -133,7 +133,7 @@ class _FastRun:
         return self._by_shapes.get(shapes, self._general)(tensors)
 
     def _with_fallback(self, run: Run, extras: RunExtras | None) -> _Call:
-        call, pooled = run.quickest_call(extras), self._pooled
+        call, pooled_run = run.quickest_call(extras), self._pooled
 
         def call_or_fall_back(values: _Values) -> list[Tensor]:
             try:
@@ -142,6 +142,6 @@ class _FastRun:
                 raise
             except errors.Error:
                 pass
-            return pooled(_PLAIN).run(values, extras)
+            return pooled_run(Plan()).run(values, extras)
 
         return call if self._is_plain else call_or_fall_back

@@ -1,13 +1,12 @@
 """A body, loaded into a session that runs it in one particular way."""
 
 import dataclasses
-import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 from tfc._formats import protos
-from tfc._optimize.ir import Body, UnsupportedError
-from tfc._optimize.ir.writing import Written, write_graph
-from tfc._optimize.row_by_row import RowByRow
+from tfc._optimize.ir import Body
+from tfc._optimize.ir.writing import WrittenGraph, write_graph
 from tfc._runtime.graph import Output
 from tfc._runtime.session import Config
 from tfc._runtime.session.core import SessionCore
@@ -15,36 +14,20 @@ from tfc._runtime.session.step import Feed
 from tfc._runtime.signature.runner import Run
 from tfc._runtime.tensor import Tensor
 
-
-class Executor(enum.StrEnum):
-    """What starts the ops. Under each, one op may still share its work among several threads."""
-
-    POOLED = "pooled"
-    """TensorFlow's default, and the only one that can time a run out."""
-    INLINE = "inline"
-    SINGLE_THREADED = "single-threaded"
-
-    def applied_to(self, config: Config) -> Config:
-        message = protos.parse("ConfigProto", config.to_proto())
-        if self is Executor.POOLED:
-            message.inter_op_parallelism_threads = max(message.inter_op_parallelism_threads, 0)
-            return dataclasses.replace(config, proto=protos.serialize(message), inline=False)
-        check_untimed(config)
-        message.ClearField("use_per_session_threads")
-        message.ClearField("session_inter_op_thread_pool")
-        if self is Executor.SINGLE_THREADED:
-            message.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
-        proto = protos.serialize(message)
-        return dataclasses.replace(config, proto=proto, inline=True, inter_op_threads=None)
+Sample: TypeAlias = Mapping[int, Tensor]
+"""The values of one call, by the places of the arguments, in order."""
+Shapes: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
+"""The place and the shape of each value of a call."""
 
 
-def check_untimed(config: Config) -> None:
-    """Call this for a route that cannot be stopped."""
-    if protos.parse("ConfigProto", config.to_proto()).operation_timeout_in_ms:
-        raise UnsupportedError("it would ignore the timeout in the model's config")
+def pooled(config: Config) -> Config:
+    """Return the config with TensorFlow's default executor, which alone can time a run out."""
+    message = protos.parse("ConfigProto", config.to_proto())
+    message.inter_op_parallelism_threads = max(message.inter_op_parallelism_threads, 0)
+    return dataclasses.replace(config, proto=protos.serialize(message), inline=False)
 
 
-def open_written(written: Written, config: Config) -> SessionCore:
+def open_written(written: WrittenGraph, config: Config) -> SessionCore:
     """Return a session with its variables and tables filled."""
     core = SessionCore(written.graph, config)
     if targets := [*written.assignments, *written.imports]:
@@ -53,16 +36,16 @@ def open_written(written: Written, config: Config) -> SessionCore:
 
 
 class Engine:
-    """Arguments and results go by their places in the body, which no pass changes."""
+    """Runs a body. Arguments and results go by their places, which no pass changes."""
 
-    def __init__(self, body: Body, config: Config, *, by_rows: bool = False) -> None:
-        written, self._by_rows = write_graph(body), by_rows
+    def __init__(self, body: Body, config: Config, *wrappers: Callable[[Run], Run]) -> None:
+        written, self._wrappers = write_graph(body), wrappers
         self.core = open_written(written, config)
         self._arguments = [*map(written.graph.output, body.arguments)]
         self._results = [*map(written.graph.output, written.results)]
 
     def resolve(self, feeds: Sequence[tuple[int, Feed]], results: Sequence[int]) -> Run:
-        """Each feed keeps its label. The passes rely on its shape, so that is always checked."""
+        """Return a run that checks each feed's shape, as the passes rely on that."""
         ours = []
         for place, (_, label, shape) in feeds:
             argument = self._arguments[place]
@@ -74,12 +57,14 @@ class Engine:
         feeds = [Feed.of(self._arguments[place]) for place in places]
         return self._resolved(feeds, self._results)
 
-    def run(self, values: Mapping[int, Tensor], timeout: float | None = None) -> list[Tensor]:
+    def run(self, values: Sample, timeout: float | None = None) -> list[Tensor]:
         return self.resolve_all([*values]).run(tuple(values.values()), self.core.extras(timeout))
 
     def _resolved(self, feeds: Sequence[Feed], results: Sequence[Output]) -> Run:
-        run = self.core.resolve(feeds, results, [])
-        return RowByRow(run) if self._by_rows else run
+        run: Run = self.core.resolve(feeds, results, [])
+        for wrap in self._wrappers:
+            run = wrap(run)
+        return run
 
 
 def evaluate(body: Body) -> list[Tensor]:

@@ -1,19 +1,19 @@
-"""Whether a route's results are the original's, to rounding."""
+"""Judges a route: whether it gives the original's results, and whether it is faster."""
 
+import math
 import textwrap
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from statistics import geometric_mean, median
+from typing import TypeAlias
 
 import numpy as np
 
 from tfc import errors
 from tfc._formats.dtypes import Kind, kind_of
-from tfc._optimize.engine import Engine
-from tfc._optimize.ir import Body, UnsupportedError
-from tfc._optimize.passes.pin_seeds import pin_seeds
-from tfc._optimize.plan import rewritten
-from tfc._optimize.samples import Sample
-from tfc._optimize.timing import Call
+from tfc._optimize.engine import Engine, Sample
+from tfc._optimize.ir import Body, UnsupportedError, rewritten
 from tfc._runtime.session import Config
 from tfc._runtime.tensor import Tensor
 
@@ -22,6 +22,16 @@ _ROUNDINGS = 1000
 _LOOSEST = 0.01
 _LONGEST_REASON = 200
 _ALL = slice(None)
+
+_TURN_SECONDS = 0.002
+_LEAST_ROUNDS, _MOST_ROUNDS = 9, 100
+_MARGIN = 0.03
+"""A smaller gain is not worth another route."""
+_SURE = 3
+"""A lead of this many standard deviations of a fair coin ends a race."""
+
+_Call: TypeAlias = Callable[[], list[Tensor]]
+_Timer: TypeAlias = Callable[[], float]
 
 
 class Judge:
@@ -45,24 +55,38 @@ class Judge:
     def checked(self, body: Body, build: Callable[[Body], Engine], samples: slice = _ALL) -> Engine:
         """Return the engine that `build` makes of `body`, or raise UnsupportedError."""
         try:
-            engine = build(rewritten(body, pin_seeds) if self.is_random else body)
-            for call, expected in zip(self.calls(engine, samples), self._due(samples), strict=True):
+            engine = build(rewritten(body, _pin_seeds) if self.is_random else body)
+            for call, expected in zip(
+                self._calls(engine, samples), self._due(samples), strict=True
+            ):
                 check_agreement(call(), expected)
         except errors.Error as error:
             raise UnsupportedError(f"TensorFlow cannot run it: {first_line(error)}") from None
         return engine
 
-    def calls(self, engine: Engine, samples: slice = _ALL) -> list[Call]:
+    def timers(self, engine: Engine, samples: slice = _ALL) -> list[_Timer]:
+        """Return, for each sample, a function that measures the seconds of its call."""
+        return [partial(_seconds_of, call) for call in self._calls(engine, samples)]
+
+    def _calls(self, engine: Engine, samples: slice) -> list[_Call]:
         return [
             partial(engine.resolve_all([*values]).quickest_call(None), tuple(values.values()))
-            for (values,) in self.samples[samples]
+            for values in self.samples[samples]
         ]
 
     def _due(self, samples: slice) -> list[list[Tensor]]:
         if not self.is_random:
             return self._results[samples]
-        fresh = Engine(rewritten(self._copy, pin_seeds), self._config)
-        return [call() for call in self.calls(fresh, samples)]
+        fresh = Engine(rewritten(self._copy, _pin_seeds), self._config)
+        return [call() for call in self._calls(fresh, samples)]
+
+
+def _pin_seeds(body: Body) -> None:
+    """Make random ops repeat themselves in each new session, so that trials can be compared."""
+    body.rewrite_functions(_pin_seeds)
+    for name, node in body.nodes.items():
+        if node.is_random and not node.is_seeded:
+            body.nodes[name] = node.with_attrs(seed=1, seed2=1)
 
 
 def first_line(error: Exception) -> str:
@@ -103,3 +127,37 @@ def _agree(ours: Tensor, theirs: Tensor) -> bool:
     # A result near zero is often a difference of large ones, and inherits their rounding.
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     return bool(np.allclose(actual, expected, tolerance, tolerance * largest / 4, equal_nan=True))
+
+
+def _seconds_of(call: _Call) -> float:
+    """Return the typical time of one call in a short turn of them."""
+    times, clock = [], time.perf_counter
+    start = end = clock()
+    while end - start < _TURN_SECONDS:
+        previous = end
+        call()
+        times.append((end := clock()) - previous)
+    return median(times)
+
+
+def race(
+    challenger: Sequence[_Timer], holder: Sequence[_Timer], most_seconds: float
+) -> list[float]:
+    """Return the challenger's time over the holder's, for each sample.
+
+    The two take turns until one is clearly ahead. A machine's speed drifts, so each turn is
+    compared only with the other route's next one.
+    """
+    rounds, lead, start = [], 0, time.perf_counter()
+    for count in range(1, _MOST_ROUNDS + 1):
+        pairs = zip(challenger, holder, strict=True)
+        rounds.append([ours() / theirs() for ours, theirs in pairs])
+        lead += 1 if is_won(rounds[-1]) else -1
+        is_clear = count >= _LEAST_ROUNDS and abs(lead) >= _SURE * math.sqrt(count)
+        if is_clear or (time.perf_counter() - start) * (count + 1) / count > most_seconds:
+            break
+    return [*map(median, zip(*rounds, strict=True))]
+
+
+def is_won(ratios: Sequence[float]) -> bool:
+    return geometric_mean(ratios) < 1 - _MARGIN and max(ratios) < 1 + _MARGIN

@@ -1,90 +1,116 @@
-"""A route through a body: all that the search decides, and all that a later load repeats."""
+"""A plan, which is all that a search decides and a later load repeats, and its engines."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
-from tfc._optimize.engine import Engine, Executor, check_untimed
-from tfc._optimize.ir import Body
-from tfc._optimize.passes.compile_clusters import compile_clusters
-from tfc._optimize.passes.drop_identities import drop_identities
-from tfc._optimize.passes.fix_shapes import fix_shapes
-from tfc._optimize.passes.fold_constants import fold_constants
-from tfc._optimize.passes.fold_scales import fold_scales
-from tfc._optimize.passes.freeze_variables import freeze_variables
-from tfc._optimize.passes.guard_values import PRODUCTS, guard_values
-from tfc._optimize.passes.merge_padding import merge_padding
-from tfc._optimize.passes.use_onednn import ONEDNN_PRODUCTS, place_convolutions, use_onednn
-from tfc._optimize.separate_rows import check_rows_are_separate
+import numpy as np
+
+from tfc import errors
+from tfc._formats import protos
+from tfc._formats.dtypes import Kind, kind_of
+from tfc._optimize.backends import BACKENDS, Backend, backend_named
+from tfc._optimize.engine import Engine, Sample, Shapes, pooled
+from tfc._optimize.ir import Body, Ref, UnsupportedError
+from tfc._optimize.ir.node import LOOPS
+from tfc._optimize.passes.guard_values import guard_values
+from tfc._optimize.passes.simplify import fix_shapes
 from tfc._runtime.session import Config
+from tfc._runtime.tensor import Tensor
 
-Pass: TypeAlias = Callable[[Body], None]
-Shapes: TypeAlias = tuple[tuple[int, tuple[int, ...]], ...]
-"""The place and the shape of each argument that a call gives, in the order of their places."""
-
-FREEZING: tuple[Pass, ...] = (
-    drop_identities,
-    freeze_variables,
-    drop_identities,
-    fold_constants,
-    drop_identities,
-)
-FOLDING: tuple[Pass, ...] = (fold_scales, merge_padding)
-
-_SUMMED_BY_XLA = PRODUCTS | {"BatchMatMulV2", "Einsum", "TensorListFromTensor"}
-"""The last of these is what feeds a loop."""
-_LEAST_NODES_AMONG_KERNELS = 12
-"""XLA takes longer to start a smaller cluster between two of oneDNN's kernels than it saves."""
-
-
-def rewritten(body: Body, *passes: Pass) -> Body:
-    body = body.copy()
-    for rewrite in passes:
-        rewrite(body)
-    return body
-
-
-_FOLDED: WeakKeyDictionary[Body, Body] = WeakKeyDictionary()
-
-
-def folded_form(body: Body) -> Body:
-    """Return the body with its scales folded. That is done once, so engines share the weights."""
-    if body not in _FOLDED:
-        _FOLDED[body] = rewritten(body, *FOLDING)
-    return _FOLDED[body]
+_SECONDS_FOR_A_TRIAL = 10
 
 
 class Plan(NamedTuple):
-    """What depends on the library and the processor. The body itself runs anywhere."""
+    """The steps that depend on the library and the processor. The body itself runs anywhere."""
 
-    executor: Executor | None = None
-    """None leaves it to the model's config."""
-    onednn: bool = False
-    by_rows: bool = False
-    compiled: tuple[Shapes, ...] = ()
-    folded: bool = False
+    steps: tuple[Backend, ...] = ()
 
-    def general_engine(self, body: Body, config: Config) -> Engine:
-        """Return what runs a call of any shape."""
-        body = folded_form(body) if self.folded else body
-        if self.by_rows:
-            check_untimed(config)
-            check_rows_are_separate(body)
-        body = rewritten(body, use_onednn) if self.onednn else body
-        body = rewritten(body, partial(guard_values, reordered=ONEDNN_PRODUCTS))
-        return self._engine(body, config, by_rows=self.by_rows)
+    @classmethod
+    def from_json(cls, stored: Iterable[Mapping[str, Any]]) -> Self:
+        """Read a list of steps, but for those with a name or an option of a later release."""
+        steps = []
+        for options in (dict(step) for step in stored if step["name"] in BACKENDS):
+            backend = backend_named(options["name"])
+            if "shapes" in options:
+                options["shapes"] = tuple((i, tuple(shape)) for i, shape in options["shapes"])
+            if options.keys() <= {field.name for field in dataclasses.fields(backend)}:
+                steps.append(backend(**options))
+        return cls(tuple(steps))
 
-    def compiled_engine(self, body: Body, config: Config, shapes: Shapes) -> Engine:
-        """Return what runs the calls of these shapes. It compiles in its first run."""
-        check_untimed(config)
-        body = folded_form(body) if self.folded else body
-        narrowed = rewritten(body, partial(fix_shapes, shapes=dict(shapes)))
-        has_kernels = self.onednn and place_convolutions(narrowed)  # XLA takes the products.
-        guard_values(narrowed, reordered=_SUMMED_BY_XLA)
-        compile_clusters(narrowed, _LEAST_NODES_AMONG_KERNELS if has_kernels else 1)
-        return self._engine(narrowed, config)
+    def to_json(self) -> list[dict[str, Any]]:
+        """Return each step as its name and the options that are set."""
+        return [{k: v for k, v in vars(step).items() if v is not None} for step in self.steps]
 
-    def _engine(self, body: Body, config: Config, *, by_rows: bool = False) -> Engine:
-        config = self.executor.applied_to(config) if self.executor else config
-        return Engine(body, config, by_rows=by_rows)
+    def with_step(self, step: Backend) -> "Plan":
+        kept = (each for each in self.steps if step.role is None or each.role != step.role)
+        return Plan((*kept, step))
+
+    def stoppable(self) -> "Plan":
+        """Return the part of it that can keep to a timeout."""
+        return Plan(tuple(step for step in self.steps if step.can_be_stopped))
+
+    def engine(self, body: Body, config: Config, shapes: Shapes | None = None) -> Engine:
+        """Return what runs the calls of `shapes`, or by default a call of any shapes."""
+        steps = [
+            step
+            for step in self.steps
+            if step.shapes in (None, shapes) and (shapes is None or step.serves_fixed_shapes)
+        ]
+        has_timeout = protos.parse("ConfigProto", config.to_proto()).operation_timeout_in_ms
+        if has_timeout and not all(step.can_be_stopped for step in steps):
+            raise UnsupportedError("it would ignore the timeout in the model's config")
+        for step in steps:
+            body = step.prepared(body)
+        body = body.copy()
+        if shapes is not None:
+            fix_shapes(body, dict(shapes))
+        for step in steps:
+            step.place_kernels(body, has_fixed_shapes=shapes is not None)
+        guard_values(body, {op for step in steps for op in step.reordered})
+        for step in steps:
+            step.compile_regions(body)
+        for step in steps:
+            config = step.configured(config)
+        return Engine(body, config, *(step.wrapped for step in steps))
+
+
+class Engines(NamedTuple):
+    """The engines of a plan: one for calls of any shapes, and one for each of its fixed shapes."""
+
+    general: Engine
+    by_shapes: Mapping[Shapes, Engine]
+
+    @classmethod
+    def open(cls, body: Body, config: Config, plan: Plan) -> Self:
+        """Repeat a plan with no search. Fixed shapes compile in a trial run, so no call waits."""
+        by_shapes = {}
+        for shapes in (step.shapes for step in plan.steps if step.shapes is not None):
+            for values in _trial_values(body, shapes):
+                with contextlib.suppress(errors.Error, UnsupportedError):  # It runs uncompiled.
+                    _check_loops_end(body, config, values)
+                    engine = plan.engine(body, config, shapes)
+                    engine.run(values)
+                    by_shapes[shapes] = engine
+                    break
+        return cls(plan.engine(body, config), by_shapes)
+
+
+def _trial_values(body: Body, shapes: Shapes) -> Iterator[Sample]:
+    """Yield zeros, and then small positive numbers, for a model that divides by its input."""
+    values = {i: Tensor.zeros(shape, body.dtype(Ref(body.arguments[i]))) for i, shape in shapes}
+    yield values
+    draw, positive = np.random.default_rng(0).random, {}
+    for place, zeros in values.items():
+        if (kind := kind_of(zeros.dtype)) in (Kind.REAL, Kind.INTEGER):
+            numbers = draw(zeros.shape) if kind is Kind.REAL else np.ones(zeros.shape, int)
+            positive[place] = Tensor(numbers, zeros.dtype)
+    if positive:
+        yield values | positive
+
+
+def _check_loops_end(body: Body, config: Config, values: Sample) -> None:
+    """A loop may never end on values that it was not made for, and compiled code cannot stop."""
+    if any(node.op in LOOPS or node.op == "LoopCond" for node in body.all_nodes()):
+        Engine(body, pooled(config)).run(values, _SECONDS_FOR_A_TRIAL)

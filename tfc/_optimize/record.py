@@ -6,29 +6,26 @@ and runs the graph as it is if it does not know the format. Earlier formats are 
 
 import json
 import platform
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 from tfc._capi.library import library_info
 from tfc._formats import dtypes
 from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.description.specs import Group
-from tfc._optimize.engine import Executor
 from tfc._optimize.plan import Plan
 from tfc._optimize.report import Report, Trial
 
 FORMAT = 2
 
-_Step: TypeAlias = dict[str, Any]
-_FLAGS = {"folded": "folded", "oneDNN": "onednn", "row by row": "by_rows"}
-"""By the name of a step, the field of a plan that says whether it is taken."""
-
 
 def this_platform() -> str:
-    """oneDNN and XLA adapt to each processor of a family, but kernels differ between releases."""
+    """Name where a plan holds. Back ends adapt to a family's processors, but not to a release."""
     return f"libtensorflow {library_info().version} on {platform.system()} {platform.machine()}"
 
 
 class Record(NamedTuple):
+    """All that a stored signature has besides its graph."""
+
     platform: str
     plan: Plan
     report: Report
@@ -48,7 +45,7 @@ class Record(NamedTuple):
                 fields["plan"] = _steps_of_format_1(fields)
             elif fields["format"] != FORMAT:
                 return None
-            plan = _plan(fields["plan"])
+            plan = Plan.from_json(fields["plan"])
             trials = [Trial(**{**t, "seconds": tuple(t["seconds"])}) for t in fields["report"]]
             return cls(
                 fields["platform"], plan, Report(trials), fields["groups"], fields["aliases"]
@@ -57,7 +54,7 @@ class Record(NamedTuple):
             raise ValueError(f"a field is missing or of the wrong type: {error}") from None
 
     def to_json(self) -> bytes:
-        fields = {"format": FORMAT, "platform": self.platform, "plan": _steps(self.plan)}
+        fields = {"format": FORMAT, "platform": self.platform, "plan": self.plan.to_json()}
         fields |= {"groups": self.groups, "aliases": self.aliases}
         return json.dumps(fields | {"report": [trial._asdict() for trial in self.report]}).encode()
 
@@ -66,27 +63,12 @@ class Record(NamedTuple):
         return spec._replace(groups=groups, aliases=self.aliases)
 
 
-def _steps(plan: Plan) -> list[_Step]:
-    names = [name for name, field in _FLAGS.items() if getattr(plan, field)]
-    general = [{"name": name} for name in [*names, plan.executor] if name]
-    return [*general, *({"name": "compiled", "shapes": shapes} for shapes in plan.compiled)]
-
-
-def _plan(steps: list[_Step]) -> Plan:
-    names = [step["name"] for step in steps]
-    calls = [step["shapes"] for step in steps if step["name"] == "compiled"]
-    return Plan(
-        executor=next((executor for executor in Executor if executor in names), None),
-        compiled=tuple(tuple((place, tuple(shape)) for place, shape in call) for call in calls),
-        **{field: name in names for name, field in _FLAGS.items()},
-    )
-
-
-def _steps_of_format_1(fields: dict[str, Any]) -> list[_Step]:
+def _steps_of_format_1(fields: dict[str, Any]) -> list[dict[str, Any]]:
     """Format 1 had a key for each kind of step. Its graph was stored with its scales folded."""
-    flags = {field: fields.get(field, False) for field in ("onednn", "by_rows")}
-    executor = fields["executor"] and Executor(fields["executor"])
-    return _steps(Plan(executor=executor, compiled=fields["compiled"], **flags))
+    flags = {"onednn": "oneDNN", "by_rows": "row by row"}
+    names = [*(name for key, name in flags.items() if fields.get(key)), fields["executor"]]
+    compiled = [{"name": "compiled", "shapes": shapes} for shapes in fields["compiled"]]
+    return [{"name": name} for name in names if name] + compiled
 
 
 def _fields(group: Group) -> dict[str, Any]:

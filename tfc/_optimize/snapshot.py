@@ -15,13 +15,14 @@ from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import TABLES, VARIABLES, is_opaque
 from tfc._optimize.ir.reading import read_graph
 from tfc._optimize.ir.writing import reveal_weights
-from tfc._optimize.passes.inline_calls import inline_calls
-from tfc._optimize.passes.shield_small_graph import LEAST_NODES_FOR_GRAPPLER, shield_small_graph
+from tfc._optimize.passes.simplify import inline_calls
 from tfc._runtime.graph import Graph, Output
 from tfc._runtime.graph.dependencies import changes_state
 from tfc._runtime.graph.operation import raw_graph
 from tfc._runtime.session.core import SessionCore
 from tfc._runtime.signature.runner import Core
+
+_LEAST_NODES_FOR_GRAPPLER = 4
 
 
 class Interface(NamedTuple):
@@ -48,7 +49,7 @@ class Interface(NamedTuple):
 
 
 def snapshot(core: Core, interface: Interface) -> Body:
-    """Raises UnsupportedError if a copy would not act as the original does."""
+    """Return a copy as a body, or raise UnsupportedError if it would not act as the original."""
     graph_def = protos.parse("GraphDef", core.graph.to_graph_def())
     body = read_graph(graph_def, [*map(_ref, [*interface.outputs, *interface.inputs])])
     del body.results[len(interface.outputs) :]
@@ -59,8 +60,8 @@ def snapshot(core: Core, interface: Interface) -> Body:
         raise UnsupportedError(f"it may change state, with {quoted(writers)}")
     if isinstance(core, SessionCore) and not core.optimizes_whole_graph:
         _hide_constants(body)
-    if len(graph_def.node) < LEAST_NODES_FOR_GRAPPLER:
-        shield_small_graph(body)
+    if len(graph_def.node) < _LEAST_NODES_FOR_GRAPPLER:
+        _shield_small_graph(body)
     inline_calls(body)
     _read_state(body, core)
     if isinstance(core, SessionCore):
@@ -97,8 +98,30 @@ def _cut_at(body: Body, inputs: Sequence[Output]) -> None:
             body.nodes[name] = body.nodes[name].replace(op="PlaceholderWithDefault", inputs=(ref,))
 
 
+def _hide_constants(body: Body) -> None:
+    """Where Grappler sees only the functions, a constant outside them is hidden as a weight is."""
+    for name, node in body.nodes.items():
+        if body.value(Ref(name)) is not None and kind_of(*node.dtypes) is Kind.REAL:
+            body.nodes[name] = node.replace(is_weight=True)
+
+
+def _shield_small_graph(body: Body) -> None:
+    """Keep Grappler from changing a graph that was too small for it to look at.
+
+    A copy has a few more nodes than the original. Grappler would then drop a check that is only a
+    control input, or the NaN of ``x * 0``, where the original has them.
+    """
+    for name, node in body.in_order():
+        if node.op == "Const" and node.contents:
+            node = node.replace(is_weight=True)
+        awaited = [Ref(control) for control in node.controls if body.nodes[control].outputs]
+        if awaited:
+            node = node.replace(controls=(*node.controls, body.add_reader(awaited)))
+        body.nodes[name] = node
+
+
 def _read_state(body: Body, core: Core) -> None:
-    """One run reads it all."""
+    """Give each variable and table its contents, all read in one run."""
     holders = {name: node for name, node in body.nodes.items() if node.op in VARIABLES | TABLES}
     if sum(node.op in VARIABLES | TABLES for node in body.all_nodes()) > len(holders):
         raise UnsupportedError("it opens a variable or a table inside a branch or a loop")
@@ -110,34 +133,6 @@ def _read_state(body: Body, core: Core) -> None:
         raise UnsupportedError(f"a variable or a table has no value: {error}") from None
     for name, node in holders.items():
         body.nodes[name] = node.replace(contents=tuple(next(values) for _ in readers[name]))
-
-
-def _hide_constants(body: Body) -> None:
-    """Where Grappler sees only the functions, a constant outside them is hidden as a weight is."""
-    for name, node in body.nodes.items():
-        if body.value(Ref(name)) is not None and kind_of(*node.dtypes) is Kind.REAL:
-            body.nodes[name] = node.replace(is_weight=True)
-
-
-def _read_assets(body: Body, assets: Iterable[Path]) -> None:
-    """Put an asset's contents where each run reads it, as a copy outlives the model's folder."""
-    files = {os.fsencode(path): path for path in assets}
-    paths: dict[str, Path] = {}  # By the name of each node that holds one, or passes it on.
-    for name, node in body.in_order() if files else ():
-        source = paths.get(node.inputs[0].node) if node.inputs else None
-        if node.op in VARIABLES and (node.contents[0].dtype, node.contents[0].shape) == (
-            string,
-            (),
-        ):
-            if path := files.get(node.contents[0].item()):
-                paths[name] = path
-        elif source and node.op in ("Identity", "ReadVariableOp"):
-            paths[name] = source
-        elif source and node.op == "ReadFile" and source.is_file():
-            contents = Node.constant(source.read_bytes(), is_weight=True)
-            body.nodes[name] = contents.replace(controls=tuple(node.sources))
-        elif needed := [paths[ref.node] for ref in node.inputs if ref.node in paths]:
-            raise UnsupportedError(f"each run needs the path of its asset {needed[0].name!r}")
 
 
 def _readers(graph: Graph, name: str, node: Node) -> Sequence[Output]:
@@ -162,3 +157,21 @@ def _handle(graph: Graph, name: str, node: Node) -> Output:
     attrs = {attr: node[attr] for attr in node.attrs}
     handle: Output = getattr(graph.ops, node.op)(**attrs, name="tfc_snapshot/handle")
     return handle
+
+
+def _read_assets(body: Body, assets: Iterable[Path]) -> None:
+    """Put an asset's contents where each run reads it, as a copy outlives the model's folder."""
+    files = {os.fsencode(path): path for path in assets}
+    paths: dict[str, Path] = {}  # By the name of each node that holds one, or passes it on.
+    for name, node in body.in_order() if files else ():
+        source = paths.get(node.inputs[0].node) if node.inputs else None
+        if node.op in VARIABLES and node.contents[0].dtype == string and not node.contents[0].shape:
+            if path := files.get(node.contents[0].item()):
+                paths[name] = path
+        elif source and node.op in ("Identity", "ReadVariableOp"):
+            paths[name] = source
+        elif source and node.op == "ReadFile" and source.is_file():
+            contents = Node.constant(source.read_bytes(), is_weight=True)
+            body.nodes[name] = contents.replace(controls=tuple(node.sources))
+        elif needed := [paths[ref.node] for ref in node.inputs if ref.node in paths]:
+            raise UnsupportedError(f"each run needs the path of its asset {needed[0].name!r}")

@@ -15,15 +15,12 @@ from tfc._formats.model_files import StrPath
 from tfc._optimize import MARK, RECORD_FILE
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import open_written
-from tfc._optimize.engines import Engines
-from tfc._optimize.ir import UnsupportedError
-from tfc._optimize.ir.writing import Written, write_graph
-from tfc._optimize.migrating import HIDES_WEIGHTS, hide_weights
-from tfc._optimize.passes.drop_identities import drop_identities
+from tfc._optimize.ir import UnsupportedError, rewritten
+from tfc._optimize.ir.writing import WrittenGraph, write_graph
 from tfc._optimize.passes.freeze_variables import freeze_variables
-from tfc._optimize.passes.keep_norms_apart import keep_norms_apart
-from tfc._optimize.passes.keep_sums_apart import keep_sums_apart
-from tfc._optimize.plan import Plan, rewritten
+from tfc._optimize.passes.simplify import drop_identities
+from tfc._optimize.plan import Engines, Plan
+from tfc._optimize.portable import HIDES_WEIGHTS, hide_weights, prevent_faulty_fusions
 from tfc._optimize.record import Record, this_platform
 from tfc._optimize.snapshot import Interface, snapshot
 from tfc._runtime.graph import Graph
@@ -90,13 +87,13 @@ def unpickled(
         raise pickle.UnpicklingError("this optimised signature needs a newer tfc")
     hide_weights(message := protos.parse("GraphDef", graph_def))
     spec = record.completed(SignatureSpec(*signature))
-    written = Written(Graph.from_graph_def(protos.serialize(message)), *rest)
+    written = WrittenGraph(Graph.from_graph_def(protos.serialize(message)), *rest)
     with contextlib.closing(open_written(written, config)) as core:
         plain = record._replace(plan=Plan())
         return Runner(_reopened(core, spec, record) or _opened(core, spec, plain), spec)
 
 
-def _portable(runner: Runner) -> tuple[Written, SignatureSpec, bytes]:
+def _portable(runner: Runner) -> tuple[WrittenGraph, SignatureSpec, bytes]:
     """Return the graph, the signature in terms of its tensors, and the record."""
     core, spec = runner.core, runner.spec
     if not isinstance(core, FastCore):
@@ -105,7 +102,7 @@ def _portable(runner: Runner) -> tuple[Written, SignatureSpec, bytes]:
             "it was optimised, and model.save writes a whole model"
         )
     interface = Interface.of(core.graph, spec)
-    body = rewritten(core.part(interface), keep_sums_apart, keep_norms_apart)
+    body = rewritten(core.part(interface), prevent_faulty_fusions)
     written = write_graph(body)
     for mark in (MARK, HIDES_WEIGHTS):
         written.graph.ops.NoOp(name=mark)

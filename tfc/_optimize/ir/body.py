@@ -137,3 +137,11 @@ class Body:
                         else:
                             pending.append((source, False))
         return list(order)
+
+
+def rewritten(body: Body, *passes: Callable[[Body], object]) -> Body:
+    """Return a copy of `body`, once each of `passes` has edited it."""
+    body = body.copy()
+    for rewrite in passes:
+        rewrite(body)
+    return body

@@ -1,4 +1,4 @@
-"""From a GraphDef to a body."""
+"""Reads a GraphDef, with its functions, as a body."""
 
 from collections.abc import Iterable, Sequence
 

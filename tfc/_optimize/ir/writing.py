@@ -1,4 +1,4 @@
-"""From a body to a graph that a session can run.
+"""Writes a body as a graph, which a session can run and whose shapes TensorFlow infers.
 
 A session keeps several copies of each constant in its graph. So a large one is written as a
 variable, which takes over the memory of the tensor that fills it: all routes share one copy, and
@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tfc._formats import protos
-from tfc._formats.protos import Message
+from tfc._formats.protos import Message, PartialShape
 from tfc._optimize.ir.body import Body
 from tfc._optimize.ir.node import TABLES, VARIABLES, Node, Ref, default_attrs, op_definition
 from tfc._runtime.graph import Graph
@@ -26,7 +26,7 @@ HIDDEN = "/tfc_weight"
 _PRODUCER = 987  # That of TensorFlow 2.8. A graph of version 0 would get the rules of 2016.
 
 
-class Written(NamedTuple):
+class WrittenGraph(NamedTuple):
     """A graph, with a tensor for each result of its body. The arguments keep their names.
 
     Before any other run, a session must be fed `values` and run `assignments` and `imports`.
@@ -39,7 +39,7 @@ class Written(NamedTuple):
     imports: list[str]
 
 
-def write_graph(source: Body) -> Written:
+def write_graph(source: Body) -> WrittenGraph:
     body = source.copy()
     body.prune()
     values: dict[str, Tensor] = {}
@@ -64,7 +64,7 @@ def write_graph(source: Body) -> Written:
     graph_def = protos.new("GraphDef", versions={"producer": _PRODUCER})
     _Writer(graph_def.library).write_nodes(body.nodes, graph_def.node, str)
     graph = Graph.from_graph_def(protos.serialize(graph_def))
-    return Written(graph, results, values, assignments, imports)
+    return WrittenGraph(graph, results, values, assignments, imports)
 
 
 def is_large_constant(node: Node) -> bool:
@@ -153,3 +153,20 @@ class _Writer:
         }
         self.write_nodes(inner, function.node_def, spell)
         return name
+
+
+def infer_shapes(body: Body) -> Callable[[Ref], PartialShape]:
+    """Return a function that gives the shape of any tensor that `body` needs now."""
+    revealed = body.copy()  # A shape may follow from the value of a weight.
+    revealed.nodes |= {n: w.replace(is_weight=False) for n, w in body.nodes.items() if w.is_weight}
+    graph = write_graph(revealed).graph
+    return lambda ref: graph.output(str(ref)).shape
+
+
+def is_static(shape: PartialShape) -> bool:
+    return shape is not None and None not in shape
+
+
+def has_pixels(images: PartialShape) -> bool:
+    """Whether an NHWC batch is sure to have a height and a width above zero."""
+    return images is not None and all(images[1:3])

@@ -11,13 +11,7 @@ import numpy as np
 
 from tfc._formats import dtypes
 from tfc._optimize.ir import Body, Node, Ref
-from tfc._optimize.ir.node import (
-    CALLS,
-    CHOICES,
-    LOOPS,
-    VARIABLES,
-    op_definition,
-)
+from tfc._optimize.ir.node import CALLS, CHOICES, LOOPS, VARIABLES, op_definition
 from tfc._runtime.tensor import Tensor
 
 _CARRIERS = frozenset({"Identity", "Enter", "Switch"})

@@ -1,21 +1,43 @@
-"""Folds what scales and shifts each channel, as a batch norm does, into the layer before it.
+"""Folds scales, shifts and padding into the layers beside them, as for a batch norm.
 
 That leaves a product and a BiasAdd, which TensorFlow runs as one op with the activation after it.
 The two forms overflow at other values, so a folded layer needs `guard_values`.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfc._optimize.ir import Body, Node, Ref
+from tfc._formats.protos import PartialShape
+from tfc._optimize.backends import Backend
+from tfc._optimize.engine import Shapes
+from tfc._optimize.ir import Body, Node, Ref, UnsupportedError, rewritten
+from tfc._optimize.ir.writing import has_pixels, infer_shapes
 from tfc._optimize.passes.guard_values import LARGEST_FACTOR, PRODUCTS, are_moderate, guarded
 
 _BATCH_NORMS = frozenset({"FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"})
 _LARGEST_SHIFT = 1e30
 _ROUNDED, _LOST = 2**-10, 2**-16
 """Of a term that is this much smaller than another, a sum keeps too few digits."""
+_FOLDED: WeakKeyDictionary[Body, Body] = WeakKeyDictionary()
+
+
+class Folding(Backend):
+    """Folds each body once, so that its engines share the folded weights."""
+
+    is_groundwork = True
+
+    def check_worth_trying(self, body: Body, samples: Sequence[Shapes]) -> None:
+        if self.prepared(body).nodes == body.nodes:
+            raise UnsupportedError("it has nothing to rewrite")
+
+    def prepared(self, body: Body) -> Body:
+        if body not in _FOLDED:
+            _FOLDED[body] = rewritten(body, fold_scales, merge_padding)
+        return _FOLDED[body]
 
 
 class _Layer(NamedTuple):
@@ -28,6 +50,7 @@ class _Layer(NamedTuple):
 
 
 def fold_scales(body: Body) -> None:
+    """Fold what scales and shifts each channel into the product before it."""
     readers = body.reader_counts()
     side_outputs = {ref.node for node in body.nodes.values() for ref in node.inputs if ref.port}
     side_outputs |= {ref.node for ref in body.results if ref.port}
@@ -134,3 +157,49 @@ def _write(body: Body, name: str, layer: _Layer) -> None:
     bias = body.add_constant(f"{name}/bias", shift.astype(weights.dtype), is_weight=True)
     source = body.add(f"{name}/{product.op}", guarded(product))
     body.nodes[name] = Node.of("BiasAdd", source, bias, T=product["T"])
+
+
+def merge_padding(body: Body) -> None:
+    """Let each convolution pad its own input, which saves a copy of it.
+
+    The image must be sure to have pixels: a kernel that pads an empty one divides by zero.
+    """
+    if not any(node.op == "Pad" for node in body.nodes.values()):
+        return
+    shape_of = infer_shapes(body)
+    for name, node in body.in_order():
+        if node.op not in ("Conv2D", "DepthwiseConv2dNative"):
+            continue
+        pad = body.nodes[node.inputs[0].node]
+        is_plain = (node["padding"], node["data_format"]) == (b"VALID", b"NHWC")
+        if not is_plain or pad.op != "Pad" or pad.controls:
+            continue
+        sizes, shape = body.value(pad.inputs[1]), shape_of(pad.inputs[0])
+        if sizes is None or sizes[[0, 3]].any() or not shape or not has_pixels(shape):
+            continue
+        weights = body.value(node.inputs[1])
+        if weights is None or not np.isfinite(weights).all():  # A kernel may skip its own zeros.
+            continue
+        merged = node.replace(inputs=(pad.inputs[0], node.inputs[1]))
+        if node.op == "Conv2D":
+            pads = sizes.ravel().tolist()
+            body.nodes[name] = merged.with_attrs(padding="EXPLICIT", explicit_paddings=pads)
+        # Where oneDNN is on, TensorFlow aborts on a depthwise one with a bias and explicit padding.
+        elif sizes[1:3].tolist() == _same_pads(node, shape, shape_of(node.inputs[1])):
+            body.nodes[name] = merged.with_attrs(padding="SAME")
+    body.prune()
+
+
+def _same_pads(
+    node: Node, images: Sequence[int | None], weights: PartialShape
+) -> list[list[int]] | None:
+    """Return what ``SAME`` puts before and after each axis of an image, if that is known."""
+    pads = []
+    for axis in (1, 2):
+        size, window, stride = images[axis], weights and weights[axis - 1], node["strides"][axis]
+        if not size or not window:
+            return None
+        reach = (window - 1) * node["dilations"][axis] + 1
+        total = max((size - 1) // stride * stride + reach - size, 0)
+        pads.append([total // 2, total - total // 2])
+    return pads

@@ -2,17 +2,17 @@
 
 TensorFlow's own rewrite to these kernels is off, since it places some that are wrong. They are in
 the library all the same, and a node can ask for one by its label. Their ops are private and change
-between releases, so this pass is never saved. A fused Relu loses a NaN: see `guard_values`.
+between releases, so no stored graph has them. A fused Relu loses a NaN: see `guard_values`.
 """
 
-from collections import Counter
 from collections.abc import Callable
 
 from tfc._formats import dtypes
 from tfc._formats.protos import PartialShape
+from tfc._optimize.backends import Backend
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import op_definition
-from tfc._optimize.ir.shapes import has_pixels, infer_shapes
+from tfc._optimize.ir.writing import has_pixels, infer_shapes
 from tfc._optimize.passes.guard_values import are_moderate, guarded, is_guarded
 from tfc._runtime.graph.kernels import kernels_of
 from tfc._runtime.tensor import Tensor
@@ -20,7 +20,6 @@ from tfc._runtime.tensor import Tensor
 _CONV, _DEPTHWISE = "_MklNativeFusedConv2D", "_MklNativeFusedDepthwiseConv2dNative"
 _FUSED = {"Conv2D": _CONV, "DepthwiseConv2dNative": _DEPTHWISE}
 _MATMUL = "_MklNativeFusedMatMul"
-ONEDNN_PRODUCTS = frozenset({_MATMUL, "_MklBatchMatMulV2", "_MklEinsum"})
 _LABEL = "MklNameChangeOp"
 _LEAST_WEIGHTS = 2**14
 """A smaller product is done before one of these kernels has started."""
@@ -30,18 +29,25 @@ _RANKS = range(1, 6)
 _KEEP_THE_BATCH = _ACTIVATIONS | {*_FUSED, "BiasAdd", "Sigmoid", "Tanh", "MaxPool", "AvgPool"}
 
 
-def use_onednn(body: Body) -> None:
-    if not kernels_of(_CONV):
-        raise UnsupportedError("this libtensorflow has no oneDNN kernels")
-    placed = [_place_products(body), place_convolutions(body)]
-    if not any(placed):
-        raise UnsupportedError("it has no convolution or product that oneDNN can take")
+class OneDnn(Backend):
+    """Each kernel stands for a few neighbouring nodes, so there are no regions to compile."""
+
+    role = "kernels"
+    reordered = frozenset({_MATMUL, "_MklBatchMatMulV2", "_MklEinsum"})
+
+    def place_kernels(self, body: Body, *, has_fixed_shapes: bool) -> None:
+        if not kernels_of(_CONV):
+            raise UnsupportedError("this libtensorflow has no oneDNN kernels")
+        if has_fixed_shapes:  # The compiler that the shapes were fixed for takes the products.
+            _place_convolutions(body)
+        elif not any([_place_products(body), _place_convolutions(body)]):
+            raise UnsupportedError("it has no convolution or product that oneDNN can take")
 
 
-def place_convolutions(body: Body) -> bool:
+def _place_convolutions(body: Body) -> bool:
     """Return whether there was one that oneDNN can take."""
     shape_of = infer_shapes(body)
-    fuser = _Fuser(body, body.reader_counts(), shape_of, _batch_origins(body))
+    fuser = _Fuser(body, shape_of)
     for name, node in body.in_order():
         is_plain = not node.controls and node.dtypes == [dtypes.float32]
         if is_plain and (fused := fuser.fused(node)):
@@ -141,14 +147,11 @@ def _batch_origins(body: Body) -> dict[Ref, Ref]:
 
 
 class _Fuser:
-    def __init__(
-        self,
-        body: Body,
-        readers: Counter[str],
-        shape_of: Callable[[Ref], PartialShape],
-        origins: dict[Ref, Ref],
-    ) -> None:
-        self._body, self._readers, self._shape_of, self._origins = body, readers, shape_of, origins
+    """Grows a convolution's kernel by the nodes that follow it, one at a time."""
+
+    def __init__(self, body: Body, shape_of: Callable[[Ref], PartialShape]) -> None:
+        self._body, self._shape_of = body, shape_of
+        self._readers, self._origins = body.reader_counts(), _batch_origins(body)
 
     def fused(self, node: Node) -> Node | None:
         """Return one kernel that does the work of `node` and of the kernel before it."""

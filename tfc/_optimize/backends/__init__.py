@@ -1,0 +1,85 @@
+"""The back ends, each one way to run a body faster, and what a plan asks of them.
+
+A back end is a file here, and a line of `BACKENDS`. Its class overrides the stages of `Backend` in
+which it has work to do. One that compiles parts of the graph is a `regions.Compiler`.
+"""
+
+import dataclasses
+import pkgutil
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Self
+
+from tfc._optimize.engine import Shapes
+from tfc._optimize.ir import Body
+from tfc._runtime.session import Config
+from tfc._runtime.signature.runner import Run
+
+BACKENDS = {
+    "folded": "folding:Folding",
+    "oneDNN": "onednn:OneDnn",
+    "row by row": "rows:RowByRow",
+    "single-threaded": "executors:SingleThreaded",
+    "inline": "executors:Inline",
+    "compiled": "xla:Xla",
+}
+"""By the name that reports and stored plans use, in the order of trial.
+
+The likeliest gains come first, in case time runs out. Those for fixed shapes come last, since they
+build on the rest.
+"""
+
+
+def backend_named(name: str) -> type["Backend"]:
+    """Import a back end, and return its class."""
+    backend: type[Backend] = pkgutil.resolve_name(f"{__name__}.{BACKENDS[name]}")
+    return backend
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """One step of a plan. Its fields are its options, which are stored as JSON.
+
+    To build an engine, a plan takes all its steps through each stage in turn, from `prepared` to
+    `wrapped`. A stage raises UnsupportedError if the step is not for this body or this machine.
+    """
+
+    name: str
+    shapes: Shapes | None = None
+    """If set, it takes only the calls of these shapes, which get an engine of their own."""
+
+    role: ClassVar[str | None] = None
+    """A step takes the place of an earlier one with the same role."""
+    is_groundwork: ClassVar[bool] = False
+    """Whether later steps build on it even if it is no faster by itself."""
+    can_be_stopped: ClassVar[bool] = True
+    """If not, a call with a timeout or a trace goes without it."""
+    serves_fixed_shapes: ClassVar[bool] = True
+    """If not, the engines for fixed shapes go without it."""
+    reordered: ClassVar[frozenset[str]] = frozenset()
+    """The ops whose sums it takes in another order, for `guard_values`."""
+
+    @classmethod
+    def candidates(cls, name: str, samples: Sequence[Shapes]) -> Mapping[str, Self]:
+        """Return the steps that a search should try, by their names in its report."""
+        return {name: cls(name)}
+
+    def check_worth_trying(self, body: Body, samples: Sequence[Shapes]) -> None:
+        """Raise UnsupportedError if a trial could show no gain."""
+
+    def prepared(self, body: Body) -> Body:
+        """Return the body in other standard ops, for any shapes. `body` must not change."""
+        return body
+
+    def place_kernels(self, body: Body, *, has_fixed_shapes: bool) -> None:
+        """Replace nodes, and mark those that need a guard."""
+
+    def compile_regions(self, body: Body) -> None:
+        """Replace whole parts of the body, which has its guards by now."""
+
+    def configured(self, config: Config) -> Config:
+        """Return the config of the engine's session."""
+        return config
+
+    def wrapped(self, run: Run) -> Run:
+        """Return what stands in for each run of that session."""
+        return run
