@@ -104,9 +104,8 @@ class ServedModel:
 
     async def _look(self) -> None:
         found = await self._in_thread(self._location.versions)
-        self._complain(
-            "" if found else f"{self._location.uri} holds no model and no numbered folder"
-        )
+        complaint = f"{self._location.uri} holds no model and no numbered folder"
+        self._complain("" if found else complaint)
         for number in self._others.keys() - found.keys():
             del self._others[number]
         for number in sorted(found, reverse=True):

@@ -14,9 +14,6 @@ from tfc._formats.protos import Message
 from tfc._formats.suggest import choices
 from tfc._model.model import loaded_of
 from tfc._model.signature import runner_of
-from tfc._runtime.graph.dependencies import ops_run
-from tfc._runtime.graph.operation import raw_ends, raw_graph
-from tfc._runtime.session.core import ends_of
 from tfc._runtime.signature import Runner
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.failures import log, withheld
@@ -135,8 +132,7 @@ def _optimized(model: tfc.Model) -> tfc.Signature:
 
 def _reads_files(runner: Runner) -> bool:
     """Tell whether a run may open a file, so that it sees the assets as they are then."""
-    ends = raw_ends(ends_of(runner.graph, runner.spec.outputs.values()))
-    return any(map(_READS_FILES.search, ops_run(raw_graph(runner.graph), ends)))
+    return any(map(_READS_FILES.search, runner.ops))
 
 
 def _signature_defs(model: tfc.Model) -> dict[str, Message]:

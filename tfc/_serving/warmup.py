@@ -93,6 +93,7 @@ def _try_generated(endpoint: Endpoint) -> None:
     except REFUSALS:
         return
     except errors.Error as error:
+        # A table that was never filled has no hint of its own.
         is_unset = isinstance(error, errors.FailedPreconditionError) and "initialized" in str(error)
         if is_unset or problem_of(error).hint in ("missing_op", "unset_variable"):
             raise

@@ -21,10 +21,20 @@ from tfc.errors import ResourceExhaustedError
 
 
 class Job(NamedTuple):
+    """What one call asks to have run."""
+
     inputs: Any
     rows: int
     kind: Hashable
     """Equal for the jobs that may be joined."""
+
+
+RunTogether: TypeAlias = Callable[[list[Job], float | None], Sequence[Any]]
+"""Gives a result for each job, within a timeout. It changes nothing, so it may be repeated."""
+Limits: TypeAlias = tuple[int, float, int]
+"""The most rows in a batch, seconds that a call waits for others, and calls that wait."""
+
+_IDLE_SECONDS = 0.5  # The worker then ends, so a batcher needs no closing.
 
 
 class Waiting:
@@ -68,14 +78,6 @@ class Waiting:
         self.rows -= rows
 
 
-RunTogether: TypeAlias = Callable[[list[Job], float | None], Sequence[Any]]
-"""Gives a result for each job, within a timeout. It changes nothing, so it may be repeated."""
-Limits: TypeAlias = tuple[int, float, int]
-"""The most rows in a batch, seconds that a call waits for others, and calls that wait."""
-
-_IDLE_SECONDS = 0.5  # The worker then ends, so a batcher needs no closing.
-
-
 def check_limits(max_batch_size: int, max_delay: float, max_queue: int) -> None:
     for name, count in (("max_batch_size", max_batch_size), ("max_queue", max_queue)):
         if operator.index(count) < 1:
@@ -87,6 +89,8 @@ def check_limits(max_batch_size: int, max_delay: float, max_queue: int) -> None:
 
 
 class Batcher:
+    """A queue of calls, and a worker thread that gives them to `run` in batches."""
+
     def __init__(self, run: RunTogether, limits: Limits) -> None:
         check_limits(*limits)
         self._run = run

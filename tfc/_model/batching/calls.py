@@ -16,10 +16,18 @@ from tfc.errors import DeadlineExceededError
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
+    from concurrent.futures import Executor
+
+_Result = TypeVar("_Result")
+
+_BRIEF_WAIT_SECONDS = 0.01  # Not worth the time that it takes to shorten a timeout.
+
+_pools: "weakref.WeakKeyDictionary[object, Executor]" = weakref.WeakKeyDictionary()
+os.register_at_fork(after_in_child=_pools.clear)
 
 
 class Call:
-    """Whoever runs the `job` sets `result` or `error`, and then passes the call to `wake`."""
+    """A job and its outcome. Whoever runs it sets `result` or `error`, and then calls `wake`."""
 
     result: Any = None
     error: BaseException | None = None
@@ -50,6 +58,8 @@ class Call:
 
 
 class ThreadCall(Call):
+    """A call whose caller blocks its thread."""
+
     def __init__(self, job: Any, timeout: float | None) -> None:
         super().__init__(job, timeout)
         self._done = threading.Lock()  # An Event does the same at several times the cost.
@@ -73,6 +83,8 @@ class ThreadCall(Call):
 
 
 class TaskCall(Call):
+    """A call whose caller is a task, while its loop goes on."""
+
     def __init__(self, job: Any, timeout: float | None) -> None:
         import asyncio  # It is slow to import, and most programs do without.
 
@@ -120,17 +132,6 @@ def wake(calls: Iterable[Call]) -> None:
 def _resume(calls: list[Call]) -> None:
     for call in calls:
         call.resume()
-
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
-_Result = TypeVar("_Result")
-
-_BRIEF_WAIT_SECONDS = 0.01  # Not worth the time that it takes to shorten a timeout.
-
-_pools: "weakref.WeakKeyDictionary[object, Executor]" = weakref.WeakKeyDictionary()
-os.register_at_fork(after_in_child=_pools.clear)
 
 
 def _new_pool() -> "Executor":

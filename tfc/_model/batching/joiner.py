@@ -27,7 +27,7 @@ class Layout(NamedTuple):
 
 
 class BatchedRunner(Runner):
-    """Its timeout counts from the call, and so includes the wait for a run."""
+    """A runner whose calls go through a batcher. Its timeout includes the wait for a run."""
 
     def __init__(self, joiner: "Joiner", timeout: float | None) -> None:
         super().__init__(joiner.runner.core, joiner.runner.spec, timeout)
@@ -64,7 +64,7 @@ def batched(runner: Runner, limits: Limits) -> BatchedRunner:
 
 
 class Joiner:
-    """What a batched runner shares with its copies that have other timeouts."""
+    """Turns calls into a batcher's jobs. Runners that differ only in timeout share one."""
 
     def __init__(self, runner: Runner, limits: Limits) -> None:
         self.runner, self.limits = runner, limits
@@ -119,7 +119,7 @@ def _layout(runner: Runner, names: tuple[str, ...]) -> Layout:
 
 
 def _contents(value: object) -> Hashable:
-    """An input with no batch axis goes to the run once, so only calls that agree on it join."""
+    """Return a key for an input with no batch axis, on which calls must agree to be joined."""
     return value.to_proto() if isinstance(value, Tensor) else object()
 
 

@@ -279,19 +279,19 @@ class Runner:
         add_inputs(inputs, value if is_by_name(value) else {self._sole_input: value})
 
     @functools.cached_property
-    def _ops(self) -> set[str]:
+    def ops(self) -> set[str]:
         """All that a call may run. It need not give every input, so none counts as fed."""
         return ops_run(raw_graph(self.graph), raw_ends(self._ends))
 
     @property
     def has_effects(self) -> bool:
         """Whether a run may change anything, so that running it again would be wrong."""
-        return any(map(changes_state, self._ops))
+        return any(map(changes_state, self.ops))
 
     @property
     def parses_examples(self) -> bool:
         takes_text = any(item.dtype is dtypes.string for item in self.spec.inputs.values())
-        return takes_text and any("Example" in op and op.startswith("Parse") for op in self._ops)
+        return takes_text and any("Example" in op and op.startswith("Parse") for op in self.ops)
 
 
 class OpenRunner(Runner):
