@@ -114,7 +114,7 @@ def test_a_bad_file_is_explained(tmp_path, file, data, hint):
 def test_paths_and_signatures_are_read_without_the_library(models):
     code = """
         import sys
-        from tfc import _description
-        print(*_description.read(sys.argv[1]).description.signatures, "tfc._capi" in sys.modules)
+        from tfc._formats import description
+        print(*description.read(sys.argv[1]).description.signatures, "tfc._capi" in sys.modules)
     """
     assert run_python(code, models("unknown_op")) == "serving_default False\n"

@@ -9,11 +9,14 @@ import glob
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath, saved_model_file
+
+_LEAST_BYTES_FOR_A_THREAD = 1 << 20
 
 
 class Mark(NamedTuple):
@@ -51,6 +54,23 @@ class ModelFiles(NamedTuple):
 
     def fingerprint(self) -> Fingerprint:
         return Fingerprint(*map(digest_of, self))
+
+    def start_fingerprint(self) -> Callable[[], Fingerprint]:
+        """Return what waits for the fingerprint. Large files are hashed on a thread meanwhile."""
+        if sum(mark.size for mark in self.stamp()) < _LEAST_BYTES_FOR_A_THREAD:
+            return self.fingerprint
+        found: list[Fingerprint] = []
+        thread = threading.Thread(target=lambda: found.append(self.fingerprint()), daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # The process may have no more threads, or be ending.
+            return self.fingerprint
+
+        def wait() -> Fingerprint:
+            thread.join()
+            return found[0] if found else self.fingerprint()
+
+        return wait
 
     def stamp(self) -> Stamp:
         return stamp_of(path for part in self for path in part)

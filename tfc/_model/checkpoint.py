@@ -86,7 +86,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
 
 def _reader(dtype: DType) -> Step:
-    """Unlike an eager op, a session hands its result over with no copy."""
+    """Return what reads one tensor. Unlike an eager op, a session hands it over with no copy."""
     graph = Graph()
     prefix, names = (graph.ops.Placeholder(dtypes.string, shape) for shape in ([], [1]))
     restored = graph.ops.RestoreV2(prefix, names, [""], [dtype])

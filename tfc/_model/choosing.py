@@ -7,7 +7,7 @@ from tfc._formats.description import SignatureSpec
 from tfc._formats.description.description import ADD_SIGNATURES
 from tfc._formats.description.specs import likely_signature
 from tfc._formats.suggest import choices
-from tfc._model.origin import Loaded
+from tfc._model.loading import Loaded
 from tfc._runtime.session.core import specs_of
 from tfc._runtime.signature import Runner
 from tfc._runtime.signature.runner import OpenRunner

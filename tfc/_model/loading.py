@@ -1,123 +1,34 @@
-"""Turning a model's stored graph into a session that is ready to run.
+"""Loading a model: checking its files, importing its graph, and setting up its state."""
 
-That loader makes each variable and table once, in Python. A session uses the nodes of the graph.
-"""
-
-import contextlib
-import errno
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from tfc import errors
 from tfc._capi.graph import unregistered
-from tfc._formats import model_files, protos
-from tfc._formats.checkpoint.index import FAULTS_OF_THE_FILES, blame, place_of, read_index
-from tfc._formats.checkpoint.paths import has_values, readable_prefix
-from tfc._formats.description import Description, Stored
+from tfc._formats import protos
+from tfc._formats.description import Description, SignatureSpec, Stored
 from tfc._formats.graphs import (
-    VARIABLE_OPS,
     functions_of,
     node_of,
-    nodes_of,
     table_initializers,
     upstream_among,
 )
+from tfc._formats.location import Fingerprint
+from tfc._formats.model_files import flaw_in
+from tfc._formats.problems import restated
 from tfc._formats.protos import Message
-from tfc._optimize import MARK
-from tfc._runtime.graph import Graph, Operation
-from tfc._runtime.graph.restores import Restored, restored_by
-from tfc._runtime.session import Config
+from tfc._model.restoring import missing_values_error, restore_variables
+from tfc._optimize import MARK, RECORD_FILE
+from tfc._runtime.graph import Graph
+from tfc._runtime.graph.dependencies import outline_of
+from tfc._runtime.session import Config, Session
 from tfc._runtime.session.config import warn_caller
-from tfc._runtime.session.core import SessionCore
-from tfc._runtime.tensor.shapes import fits
+from tfc._runtime.session.core import SessionCore, specs_of
+from tfc._runtime.session.session import session_of
+from tfc._runtime.signature import Runner
 
-
-def restore_variables(core: SessionCore, description: Description, graph_def: Message) -> None:
-    if (checkpoint := description.checkpoint) is None:
-        return
-    variables = {node.name: node for node in graph_def.node if node.op in VARIABLE_OPS}
-    if description.object_graph and not description.saver:
-        from tfc._model.objects.program import add_saver
-
-        add_saver(core, description)
-    saver = description.saver
-    # Only ``tf.saved_model.load`` restores these, which a TF1 Hub module relies on.
-    unsaved = [] if saver else description.variables()
-    if not (saver or unsaved):
-        return
-    restored = restored_by(graph_def, saver.restore_op_name) if saver else _by_name(unsaved)
-    if not has_values(checkpoint):
-        if variables or any(restored):  # A table would just be empty.
-            raise missing_values_error(description)
-        return
-    with readable_prefix(checkpoint) as prefix, _naming_the_files(checkpoint):
-        if variables:
-            _check_shapes(checkpoint, variables, restored)
-        if saver:
-            core.run([], {saver.filename_tensor_name: prefix}, saver.restore_op_name)
-        else:
-            core.run([_restorer(core.graph, prefix, variable) for variable in unsaved])
-
-
-def missing_values_error(description: Description) -> FileNotFoundError:
-    reason = "The model has variables, but their values are missing; copy its whole folder"
-    return FileNotFoundError(errno.ENOENT, reason, f"{description.checkpoint}.index")
-
-
-def _by_name(variables: Iterable[Message]) -> Iterator[Restored]:
-    for variable in variables:
-        name = node_of(variable.variable_name)
-        yield Restored(name, name, variable.HasField("save_slice_info_def"))
-
-
-def _check_shapes(
-    checkpoint: Path, variables: Mapping[str, Message], restored: Iterable[Restored]
-) -> None:
-    """A resource variable would take on any shape. TensorFlow checks only those of partitions."""
-    entries = read_index(checkpoint)
-    for key, handle, is_partition in restored:
-        if is_partition or key not in entries or handle not in variables:
-            continue
-        node, stored = variables[handle], entries[key].shape
-        declared = protos.shape_of(node.attr["shape"].shape) if "shape" in node.attr else None
-        is_unknown = declared == () and node.op != "VarHandleOp"  # As the oldest graphs say it.
-        if not (is_unknown or fits(stored, declared)):
-            name = node.attr["shared_name"].s.decode(errors="replace") or handle
-            raise ValueError(
-                f"the variable {name!r} has the shape {declared}, but its saved value {key!r} has "
-                f"{stored}. The files in {checkpoint.parent} are another model's."
-            )
-
-
-@contextlib.contextmanager
-def _naming_the_files(checkpoint: Path) -> Iterator[None]:
-    """TensorFlow's words for a damaged checkpoint, such as "not an sstable", name no file."""
-    try:
-        yield
-    except FAULTS_OF_THE_FILES as error:
-        if not (isinstance(error, errors.DataLossError) or "Restore" in str(error)):
-            raise
-        causes = "\n".join(dict.fromkeys([str(error), blame(checkpoint)]))
-        raise type(error)(
-            f"{causes}\nA file in {checkpoint.parent} is missing, cut short, damaged or another "
-            "model's. Copy the whole folder again, or run `git lfs pull` if it is in a clone."
-        ) from None
-
-
-def _restorer(graph: Graph, checkpoint: bytes, variable: Message) -> Operation:
-    """Add what reads one variable, or one partition of it, as a default TF1 Saver would."""
-    target = graph.output(variable.variable_name)
-    key, extent = place_of(variable)
-    dtype = target.operation.attrs["dtype"]
-    (value,) = graph.ops.RestoreV2(
-        checkpoint, [key], [extent], [dtype], name="tfc_restore/RestoreV2"
-    )
-    is_resource = target.operation.type == "VarHandleOp"
-    assign = graph.ops.AssignVariableOp if is_resource else graph.ops.Assign
-    return graph.operation(assign(target, value, name="tfc_restore/assign"))
-
-
+_MANY_ENTRY_POINTS = 16
 _NAMED_TABLES = {
     "AnonymousHashTable": "HashTableV2",
     "AnonymousMutableHashTable": "MutableHashTableV2",
@@ -127,7 +38,79 @@ _NAMED_TABLES = {
 _CREATOR = "__inference__creator_"
 
 
-def repair(graph_def: Message) -> None:
+class Loaded(NamedTuple):
+    """The inside of a model that is ready to run."""
+
+    description: Description
+    core: SessionCore
+    session: Session
+    runners: dict[str, Runner]
+
+
+def open_model(
+    stored: Stored, config: Config, expected: Fingerprint | None = None
+) -> tuple[Loaded, Fingerprint]:
+    """Load a model, and return it with the fingerprint of its files. It may change the GraphDef.
+
+    Raises:
+        errors.FailedPreconditionError: The files are not as `expected`, or changed meanwhile.
+    """
+    description, graph_def = stored
+    stamp = description.files.stamp()
+    if expected:
+        _require_fingerprint(description, expected)
+    wait_for_fingerprint = (lambda: expected) if expected else description.files.start_fingerprint()
+    core = _import_graph(description, graph_def, config)
+    try:
+        _set_up_state(core, description, graph_def)
+        loaded = Loaded(description, core, session_of(core), _runners(core, description))
+        core.ledger.clear()
+        fingerprint = wait_for_fingerprint()
+        if not description.stamp <= stamp == description.files.stamp():
+            raise errors.FailedPreconditionError(
+                f"the files of {description.path} changed while they were loaded; load it again"
+            )
+    except BaseException:
+        core.close()  # A traceback would keep the weights.
+        raise
+    return loaded, fingerprint
+
+
+def _require_fingerprint(description: Description, expected: Fingerprint) -> None:
+    files = description.files
+    if parts := expected.difference(files.fingerprint()):
+        if parts == ["weights"] and not files.weights:
+            raise missing_values_error(description)
+        raise errors.FailedPreconditionError(
+            f"{description.path} is not the model that was first loaded from there: it differs in "
+            f"its {' and '.join(parts)}. Put that model back, or use tfc.load for the new one."
+        )
+
+
+def _import_graph(description: Description, graph_def: Message, config: Config) -> SessionCore:
+    if description.object_graph:
+        _repair(graph_def)
+    elif any(node.name == MARK for node in graph_def.node):
+        from tfc._optimize.migrating import hide_weights
+
+        hide_weights(graph_def)
+    outlines = {name: outline_of(f.node_def) for name, f in functions_of(graph_def).items()}
+    used, obstacles = {node.op for node in graph_def.node}.union(*outlines.values()), {}
+    if unknown := unregistered(used - outlines.keys()):
+        from tfc._model.missing_ops import work_around_missing_ops
+
+        obstacles = work_around_missing_ops(description, graph_def, unknown)
+    graph = Graph.from_graph_def(protos.serialize(graph_def))
+    core = SessionCore(graph, config, _settings(description, config))
+    core.obstacles, core.assets, core.ledger.outlines = obstacles, description.assets, outlines
+    return core
+
+
+def _repair(graph_def: Message) -> None:
+    """Mend a TF2 export that only ``tf.saved_model.load`` would run as it is.
+
+    That loader makes each variable and table once, in Python. A session uses the graph's nodes.
+    """
     _join_copied_variables(graph_def)
     _name_tables(graph_def.node, "")
     for function in graph_def.library.function:
@@ -136,7 +119,10 @@ def repair(graph_def: Message) -> None:
 
 
 def _join_copied_variables(graph_def: Message) -> None:
-    """Keras 3 exports each variable twice: the signatures read one, and the saver fills a copy."""
+    """Give one storage to the two nodes that Keras 3 exports for each variable.
+
+    The signatures read one, and the saver fills the other.
+    """
     assignments = [node for node in graph_def.node if node.op == "AssignVariableOp"]
     nodes = {node.name: node for node in graph_def.node} if assignments else {}
     for assignment in assignments:
@@ -146,48 +132,11 @@ def _join_copied_variables(graph_def: Message) -> None:
 
 
 def _name_tables(nodes: Iterable[Message], scope: str) -> None:
-    """An anonymous table would be a new, empty one in each run."""
+    """Name the anonymous tables, each of which would be a new, empty one in every run."""
     for node in nodes:
         if node.op in _NAMED_TABLES:
             node.op = _NAMED_TABLES[node.op]
             node.attr["shared_name"].s = f"tfc/{scope}/{node.name}".encode()
-
-
-_MANY_ENTRY_POINTS = 16
-
-
-def open_session(stored: Stored, config: Config) -> SessionCore:
-    """Import the graph, restore the variables and fill the tables. It may change the GraphDef."""
-    description, graph_def = stored
-    if description.object_graph:
-        repair(graph_def)
-    elif any(node.name == MARK for node in graph_def.node):
-        from tfc._optimize.portable import hide_weights
-
-        hide_weights(graph_def)
-    functions, obstacles = functions_of(graph_def), {}
-    if unknown := unregistered({n.op for n in nodes_of(graph_def)} - functions.keys()):
-        from tfc._model.missing_ops import work_around_missing_ops
-
-        obstacles = work_around_missing_ops(description, graph_def, unknown)
-    graph = Graph.from_graph_def(protos.serialize(graph_def))
-    core = SessionCore(graph, config, _settings(description, config))
-    try:
-        core.obstacles, core.assets = obstacles, description.assets
-        if unplaceable := core.settle_placement(graph_def.node, functions):
-            from tfc._model.missing_ops import refuse_removed_kernels
-
-            refuse_removed_kernels(description, graph_def, unplaceable)
-        restore_variables(core, description, graph_def)
-        if description.checkpoint:
-            core.unset_variables.clear()
-        _initialize(core, description, graph_def)
-        if description.format == "frozen_graph" and (fillers := table_initializers(graph_def)):
-            _fill_tables(core, fillers)
-    except BaseException:
-        core.close()  # A traceback would keep the weights.
-        raise
-    return core
 
 
 def _settings(description: Description, config: Config) -> Message:
@@ -201,9 +150,23 @@ def _settings(description: Description, config: Config) -> Message:
 
 
 def _entry_points(description: Description) -> int:
-    """Functions count only if there is no signature, whose every call they would make slower."""
+    """Count the signatures, or else the functions, which would make a signature's calls slower."""
     nodes = description.meta_graph.object_graph_def.nodes
     return len(description.signatures) or sum(node.HasField("function") for node in nodes)
+
+
+def _set_up_state(core: SessionCore, description: Description, graph_def: Message) -> None:
+    """Restore the variables and fill the tables."""
+    if unplaceable := core.settle_placement(graph_def.node, functions_of(graph_def)):
+        from tfc._model.missing_ops import refuse_removed_kernels
+
+        refuse_removed_kernels(description, graph_def, unplaceable)
+    if description.checkpoint:
+        restore_variables(core, description, description.checkpoint, graph_def)
+        core.unset_variables.clear()
+    _initialize(core, description, graph_def)
+    if description.format == "frozen_graph" and (fillers := table_initializers(graph_def)):
+        _fill_tables(core, fillers)
 
 
 def _initialize(core: SessionCore, description: Description, graph_def: Message) -> None:
@@ -214,7 +177,10 @@ def _initialize(core: SessionCore, description: Description, graph_def: Message)
     try:
         core.run([], feeds, initializers)
     except errors.Error as error:
-        raise type(error)("\n".join([str(error), *_flaws_in(core.assets.values())])) from None
+        # TensorFlow's words for an asset that was not copied whole point elsewhere.
+        files = sorted({path for path in core.assets.values() if path.is_file()})
+        flaws = (f"\nThe asset {path} {flaw}." for path in files if (flaw := flaw_in(path)))
+        raise restated(error, after="".join(flaws)) from None
 
 
 def _do_nothing(targets: list[str], graph_def: Message) -> bool:
@@ -223,17 +189,10 @@ def _do_nothing(targets: list[str], graph_def: Message) -> bool:
     return no_ops.keys() >= {*targets, *map(node_of, awaited)}
 
 
-def _flaws_in(assets: Iterable[Path]) -> Iterator[str]:
-    """TensorFlow's words for an asset that was not copied whole point elsewhere."""
-    for path in sorted(set(assets)):
-        if path.is_file() and (flaw := model_files.flaw_in(path)):
-            yield f"The asset {path} {flaw}."
-
-
 def _fill_tables(core: SessionCore, initializers: list[str]) -> None:
-    """A frozen graph names its files by their old paths, so a failure leaves just that table empty.
+    """Fill a frozen graph's tables. It names files by their old paths, so some may stay empty.
 
-    Its lookups then fail, unless the caller runs its initializer with another path.
+    Lookups in those then fail, unless the caller runs the initializer with another path.
     """
     try:
         core.run([], {}, initializers)
@@ -243,3 +202,20 @@ def _fill_tables(core: SessionCore, initializers: list[str]) -> None:
             return
         _fill_tables(core, initializers[:middle])
         _fill_tables(core, initializers[middle:])
+
+
+def _runners(core: SessionCore, description: Description) -> dict[str, Runner]:
+    runners = {}
+    for name, spec in description.signatures.items():
+        if description.format != "saved_model":  # A guess lacks what the library has inferred.
+            inputs, outputs = (
+                specs_of(core.graph, [*side]) for side in (spec.inputs, spec.outputs)
+            )
+            runners[name] = Runner(core, SignatureSpec(name, inputs, outputs))
+        else:
+            runners[name] = Runner(core, spec)
+    if (record := description.path / RECORD_FILE).exists():
+        from tfc._optimize.storing import saved_runners
+
+        return saved_runners(record, core, runners)
+    return runners

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tfc._capi.native import CallableBase
-from tfc._formats import description
 from tfc._formats.description import Tags
 from tfc._formats.description.description import ADD_SIGNATURES
+from tfc._formats.location import Location
 from tfc._formats.model_files import StrPath
 from tfc._formats.pickles import MODEL_FORMAT, check_format
 from tfc._formats.suggest import choices, quoted
-from tfc._model.origin import Loaded, Origin
+from tfc._model.loading import Loaded
+from tfc._model.origin import Origin
 from tfc._model.signature import Recipe, Signature, Signatures, runner_of
 from tfc._runtime.graph import Graph
 from tfc._runtime.session import Config, Session
@@ -40,7 +41,7 @@ def load(
         ValueError: `path` holds another format, or no graph has these tags.
         errors.NotFoundError: Every signature needs an op that the library lacks.
     """
-    return Model(Origin.of(description.read(path, tags), as_config(config), lazy=lazy))
+    return Model(Origin.of(Location.of(path), tags, as_config(config), lazy=lazy))
 
 
 class Model(CallableBase):
@@ -68,7 +69,7 @@ class Model(CallableBase):
     @property
     def path(self) -> Path:
         """The absolute path of the folder, or of a frozen graph's or a checkpoint's file."""
-        return self._origin.identity.path
+        return self._origin.identity.location.local()
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -233,6 +234,7 @@ def loaded_of(model: Model) -> Loaded:
 
 
 def program_of(model: Model) -> "Program":
+    """Return what runs the saved objects of `model`."""
     with model._origin.lock():
         loaded_of(model)
         return model._origin.program()

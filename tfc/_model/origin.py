@@ -11,21 +11,18 @@ import os
 import pickle
 import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfc import errors
 from tfc._capi import system
-from tfc._formats.description import Description, SignatureSpec, Stored, read
-from tfc._formats.location import Fingerprint, Stamp
+from tfc._formats.description import Stored, Tags, read
+from tfc._formats.location import Fingerprint, Location
 from tfc._formats.locks import ProcessLock
 from tfc._formats.model_files import StrPath
-from tfc._model.loading import missing_values_error, open_session
-from tfc._optimize import RECORD_FILE
-from tfc._runtime.session import Config, Session
-from tfc._runtime.session.core import SessionCore, ends_of, specs_of
+from tfc._model.loading import Loaded, open_model
+from tfc._runtime.session import Config
+from tfc._runtime.session.core import ends_of
 from tfc._runtime.session.ledger import Ledger, RunKind, run_kind
-from tfc._runtime.session.session import session_of
 from tfc._runtime.signature import Runner
 
 if TYPE_CHECKING:
@@ -35,24 +32,25 @@ MOST_KEPT_UNUSED = 3
 """The models unpickled last stay loaded between a worker's tasks, though nothing holds them."""
 
 
-class Loaded(NamedTuple):
-    description: Description
-    core: SessionCore
-    session: Session
-    runners: dict[str, Runner]
-
-
 class Identity(NamedTuple):
     """All that decides the answers of a model that has just been loaded."""
 
-    path: Path
+    location: Location
     tags: tuple[str, ...]
     config: Config
     fingerprint: Fingerprint | None
     """None only from a pickle of format 1, until the copy is first used."""
 
     def pickled(self) -> tuple[Any, ...]:
-        return str(self.path), self.tags, self.config, self.fingerprint and tuple(self.fingerprint)
+        digests = self.fingerprint and tuple(self.fingerprint)
+        return self.location.uri, self.tags, self.config, digests
+
+    def read(self) -> Stored:
+        return read(self.location.local(), self.tags)
+
+    def open(self) -> Loaded:
+        """Load the model at the location, if it is still this one."""
+        return open_model(self.read(), self.config, self.fingerprint)[0]
 
 
 class Origin:
@@ -66,20 +64,24 @@ class Origin:
         self._last_change: str | None = None
 
     @classmethod
-    def of(cls, stored: Stored, config: Config, *, lazy: bool) -> "Origin":
+    def of(cls, location: Location, tags: Tags, config: Config, *, lazy: bool) -> "Origin":
+        """Return the origin of the model that is at `location` now."""
+        stored = read(location.local(), tags)
         description = stored.description
-        stamp, fingerprint = description.files.stamp(), description.files.fingerprint()
-        origin = cls(Identity(description.path, description.tags, config, fingerprint))
-        if not lazy:
-            origin._load = _Load(_open_unchanged(stored, config, stamp), origin)
+        if lazy:
+            loaded, fingerprint = None, description.files.fingerprint()
+        else:
+            loaded, fingerprint = open_model(stored, config)
+        origin = cls(Identity(Location.of(description.path), description.tags, config, fingerprint))
+        origin._load = _Load(loaded, origin) if loaded else None
         return origin
 
     @classmethod
     def unpickled(cls, format_number: int, *fields: Any) -> tuple["Origin", tuple[Any, ...]]:
         """Return the origin that `fields` start with, and the rest of them."""
-        path, tags, config, *rest = fields
+        uri, tags, config, *rest = fields
         digests = rest.pop(0) if format_number > 1 else None
-        identity = Identity(Path(path), tags, config, digests and Fingerprint(*digests))
+        identity = Identity(Location(uri), tags, config, digests and Fingerprint(*digests))
         return cls(identity, may_share=True), tuple(rest)
 
     def identity_for_copy(self) -> Identity:
@@ -87,9 +89,9 @@ class Origin:
         load = self._load
         if change := load.loaded.core.ledger.change() if load else self._last_change:
             raise pickle.PicklingError(
-                f"cannot copy or pickle the model {self.identity.path}: it has run {change}, so "
-                "its state may have changed, and a copy would start from its files. Save it first "
-                "with model.save(folder), and use tfc.load(folder)."
+                f"cannot copy or pickle the model {self.identity.location.uri}: it has run "
+                f"{change}, so its state may have changed, and a copy would start from its files. "
+                "Save it first with model.save(folder), and use tfc.load(folder)."
             )
         return self.identity
 
@@ -107,21 +109,20 @@ class Origin:
         return self._joined().program()
 
     def save(self, folder: StrPath, *, overwrite: bool) -> None:
-        """A save to the model's own folder makes the new files the ones that copies load."""
+        """Save the model. If that is to its own folder, copies load the new files from then on."""
         from tfc._runtime.saving.models import save_model
 
         load, (description, core, _, runners) = self._joined(), self.load()
         load.is_shareable = False
         specs = [runner.spec for runner in runners.values()]
         before = self._fingerprint()
-        after = save_model(core, description, before, specs, folder, overwrite)
-        if after != before:
+        if (after := save_model(core, description, before, specs, folder, overwrite)) != before:
             self.identity = self.identity._replace(fingerprint=after)
 
     def _fingerprint(self) -> Fingerprint:
-        """A pickle of format 1 stands for whatever is at its path when it is first used."""
+        """Return the fingerprint. A pickle of format 1 takes that of whatever is at its path."""
         if (fingerprint := self.identity.fingerprint) is None:
-            fingerprint = read(*self.identity[:2]).description.files.fingerprint()
+            fingerprint = self.identity.read().description.files.fingerprint()
             self.identity = self.identity._replace(fingerprint=fingerprint)
         return fingerprint
 
@@ -129,16 +130,16 @@ class Origin:
         with self.lock():
             if self._load is None:
                 self._fingerprint()
-                self._load = _share(self) if self._may_share else _Load(_open(self.identity), self)
+                self._load = _share(self) if self._may_share else _Load(self.identity.open(), self)
             return self._load
 
     def attributes(self) -> list[str]:
-        """Return those of the root, with no load: libraries probe a model that they pass on."""
+        """Return the root's attributes, with no load: libraries probe a model that they pass on."""
         from tfc._model.objects.object_graph import root_attributes
 
         if self._attributes is None:
             load = self._load or _shared.get(self.identity, lambda: None)()
-            found = load.loaded if load else read(*self.identity[:2])
+            found = load.loaded if load else self.identity.read()
             self._attributes = root_attributes(found.description)
         return self._attributes
 
@@ -179,6 +180,8 @@ class _Users:
 
 
 class _Load:
+    """One load of a model, which stays open until the last origin that uses it leaves."""
+
     def __init__(self, loaded: Loaded, first: Origin) -> None:
         self.loaded, self.users = loaded, _Users()
         self._program: Program | None = None
@@ -227,53 +230,6 @@ class _Load:
             return self._program
 
 
-def _open(identity: Identity) -> Loaded:
-    """Load the model at the path, if it is still the one that `identity` means."""
-    stored = read(identity.path, identity.tags)
-    files = stored.description.files
-    stamp = files.stamp()
-    if identity.fingerprint and (parts := identity.fingerprint.difference(files.fingerprint())):
-        if parts == ["weights"] and not files.weights:
-            raise missing_values_error(stored.description)
-        raise errors.FailedPreconditionError(
-            f"{identity.path} is not the model that was first loaded from there: it differs in its "
-            f"{' and '.join(parts)}. Put that model back, or use tfc.load for the new one."
-        )
-    return _open_unchanged(stored, identity.config, stamp)
-
-
-def _open_unchanged(stored: Stored, config: Config, stamp: Stamp) -> Loaded:
-    """`stamp` is that of the files as they were fingerprinted."""
-    description, loaded = stored.description, _open_stored(stored, config)
-    if not description.stamp <= stamp == description.files.stamp():
-        loaded.core.close()
-        raise errors.FailedPreconditionError(
-            f"the files of {description.path} changed while they were loaded; load it again"
-        )
-    return loaded
-
-
-def _open_stored(stored: Stored, config: Config) -> Loaded:
-    description, core = stored.description, open_session(stored, config)
-    specs = description.signatures
-    if description.format != "saved_model":
-        specs = {name: _completed(core, spec) for name, spec in specs.items()}
-    runners = {name: Runner(core, spec) for name, spec in specs.items()}
-    if (record := description.path / RECORD_FILE).exists():
-        from tfc._optimize.storing import saved_runners
-
-        runners = saved_runners(record, core, runners)
-    core.ledger.clear()
-    return Loaded(description, core, session_of(core), runners)
-
-
-def _completed(core: SessionCore, spec: SignatureSpec) -> SignatureSpec:
-    """Give a guessed signature the dtypes and shapes that the library has inferred."""
-    return SignatureSpec(
-        spec.name, specs_of(core.graph, [*spec.inputs]), specs_of(core.graph, [*spec.outputs])
-    )
-
-
 _shared: dict[Identity, weakref.ref[_Load]] = {}
 _recent: collections.OrderedDict[tuple[object, ...], _Load] = collections.OrderedDict()
 _opening: weakref.WeakValueDictionary[Identity, ProcessLock] = weakref.WeakValueDictionary()
@@ -295,7 +251,7 @@ def _share(origin: Origin) -> _Load:
     with lock():
         load = _shared.get(identity, lambda: None)()
         if not (load and load.admit(origin)):
-            load = _Load(_open(identity), origin)
+            load = _Load(identity.open(), origin)
             load.loaded.core.ledger.guards.append(load.users.refuse_shared_change)
             _shared[identity] = weakref.ref(load, functools.partial(_shared.pop, identity))
     with _lock():
@@ -307,7 +263,10 @@ def _share(origin: Origin) -> _Load:
 
 
 class OptimizedOrigin:
-    """All the copies that a process unpickles share one, which opens on first use."""
+    """Where an optimised signature comes from. It holds its own weights, and so has no model.
+
+    All the copies that a process unpickles share one, which opens on first use.
+    """
 
     def __init__(self, open_runner: Callable[[], Runner], token: str = "") -> None:
         self._open_runner, self._token = open_runner, token or os.urandom(16).hex()
@@ -330,9 +289,8 @@ class OptimizedOrigin:
     def shared(cls, token: str, fields: tuple[Any, ...]) -> "OptimizedOrigin":
         from tfc._optimize.storing import unpickled
 
-        origin = _shared_optimized.setdefault(
-            token, cls(functools.partial(unpickled, *fields), token)
-        )
+        opener = functools.partial(unpickled, *fields)
+        origin = _shared_optimized.setdefault(token, cls(opener, token))
         _recent_optimized.append(origin)
         return origin
 

@@ -244,16 +244,13 @@ class Signature(CallableBase):
         return Signature(OptimizedOrigin.shared(*fields[:2]), Recipe(*fields[2:]))
 
     def __repr__(self) -> str:
-        if self._runner is None:
-            origin = (
-                repr(str(self._origin.identity.path))
-                if isinstance(self._origin, Origin)
-                else "a pickle"
-            )
-            return f"<tfc.Signature {self.name!r} of {origin}>"
-        return (
-            f"<tfc.Signature {self.name!r} ({_listed(self.inputs)}) -> ({_listed(self.outputs)})>"
-        )
+        if self._runner:
+            about = f"({_listed(self.inputs)}) -> ({_listed(self.outputs)})"
+        elif isinstance(self._origin, Origin):
+            about = f"of {self._origin.identity.location.uri!r}"
+        else:
+            about = "of a pickle"
+        return f"<tfc.Signature {self.name!r} {about}>"
 
 
 def runner_of(signature: Signature) -> Runner:

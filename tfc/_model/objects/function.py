@@ -1,4 +1,4 @@
-"""A saved ``tf.function``."""
+"""Calling a saved ``tf.function``: each trace gets placeholders, and a node that calls it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,98 +21,14 @@ from tfc._runtime.signature.runner import assemble
 from tfc._runtime.tensor import Tensor
 
 _MOST_LINKED_SINGLY = 8
-
-
-def link(program: Program, trace: FunctionTrace, variables: Sequence[Variable]) -> TraceRunner:
-    """`variables` are those among the arguments. A handle cannot be fed, so they are wired in."""
-    call = _linked(program, trace, variables)
-    if len(program.calls) > _MOST_LINKED_SINGLY and program.links_ahead:
-        program.links_ahead = False
-        _link_the_rest(program)
-    return call
-
-
-def _link_the_rest(program: Program) -> None:
-    """A session places its whole graph again whenever that has grown, so it had best grow once."""
-    for number in program.objects.functions().values():
-        for trace in program.objects.traces(number):
-            if all(leaf.kind != "variable" for _, leaf in trace.inputs()):
-                with suppress(errors.Error, LookupError, *REFUSALS):  # Its own call will raise it.
-                    _linked(program, trace, [])
-
-
-def _linked(program: Program, trace: FunctionTrace, variables: Sequence[Variable]) -> TraceRunner:
-    if (key := (trace.function, *trace.arguments, *variables)) not in program.calls:
-        program.calls[key] = _link(program, trace, variables)
-    return program.calls[key]
-
-
-def _link(program: Program, trace: FunctionTrace, variables: Sequence[Variable]) -> TraceRunner:
-    program.core.check_open()
-    graph = program.core.graph
-    if any(handle_of(variable).graph is not graph for variable in variables):
-        raise ValueError("a variable of another model cannot be an argument")
-    handles, dtypes = map(handle_of, variables), iter(program.input_dtypes(trace.function))
-    arguments, feeds = [], []
-    for name, leaf in trace.inputs():
-        if leaf.kind == "variable":
-            next(dtypes, None)  # If the function lacks this input, `add_call` refuses.
-            arguments.append(next(handles))
-            continue
-        for dtype in islice(dtypes, leaf.count):
-            shape = leaf.shape if leaf.kind == "dense" else None
-            arguments.append(graph.ops.Placeholder(dtype, shape, name=f"{SCOPE}/argument"))
-            feeds.append(Feed(arguments[-1], f"argument {name!r}: value", shape))
-
-    count = sum(leaf.count for leaf in leaves(trace.results))
-    node = program.add_call(trace.function, arguments)
-    if count > len(node.outputs):
-        raise errors.UnimplementedError(f"{trace.function!r} does not return {trace.results!r}")
-    if len(set(variables)) < len(variables):
-        _refuse_effects(node)
-    resolved = program.core.resolve(feeds, node.outputs[:count], [] if count else [node])
-    return _packing(resolved.quickest_call(None), trace.results)
-
-
-def _refuse_effects(node: Operation) -> None:
-    """A function orders its reads and writes only within each of its inputs."""
-    if any(map(changes_state, ops_run(raw_graph(node.graph), raw_ends([node])))):
-        raise ValueError(
-            "the function may change state, and was traced with different variables, "
-            "so it cannot take one variable twice"
-        )
-
-
-def _packing(run: Callable[[tuple[object, ...]], list[Tensor]], results: Structure) -> TraceRunner:
-    """The usual structures skip the general walk, which takes as long as a small run."""
-    if is_dense(results):
-        return lambda values: run(values)[0]
-    if type(results) is dict and all(map(is_dense, results.values())):
-        return lambda values: dict(zip(results, run(values)))  # noqa: B905 - A keyword is slow.
-    return lambda values: _packed(results, iter(run(values)))
-
-
-def is_dense(structure: Structure) -> bool:
-    return isinstance(structure, Leaf) and structure.kind == "dense"
-
-
-def _packed(results: Structure, tensors: Iterator[Tensor]) -> Any:
-    def take(leaf: Leaf | Constant) -> object:
-        if isinstance(leaf, Constant):
-            return Tensor.from_proto(leaf.proto)
-        return assemble(leaf.spec, [*islice(tensors, leaf.count)])
-
-    return replace(results, take)
-
-
 _HASHED = SCALARS | {type(None)}
 
 
 class SavedFunction:
-    """Calling it runs the first trace that fits, and releases the GIL. Threads may share one.
+    """A saved ``tf.function``. A call runs the first trace that fits, and releases the GIL.
 
     A value is anything that `Tensor` takes. The results have the structure that was saved, and
-    belong to the caller.
+    belong to the caller. Threads may share one.
 
     Raises:
         TypeError, ValueError: No trace fits the arguments, or the model is closed.
@@ -151,10 +67,10 @@ class SavedFunction:
         place, inputs = choose(self._name, self._traces, args, keywords)
         trace = self._traces[place]
         feeds = tuple([value for value in inputs if type(value) is not Variable])
-        call = link(self._program, trace, [value for value in inputs if type(value) is Variable])
+        call = _link(self._program, trace, [value for value in inputs if type(value) is Variable])
         if len(self._traces) == 1 and not keywords and len(args) == len(inputs):
             given = [trace.arguments.get(name) for name in trace.parameters.bind(args, {})]
-            if all(map(is_dense, given)):
+            if all(map(_is_dense, given)):
                 self._direct, self._direct_count = call, len(args)
         return call, feeds
 
@@ -183,3 +99,87 @@ def _places_among(values: Sequence[object], feeds: Sequence[object]) -> list[int
     """Return where each of `feeds` is among `values`, if each is there just once."""
     found = [[place for place, value in enumerate(values) if value is feed] for feed in feeds]
     return [place for (place,) in found] if all(len(places) == 1 for places in found) else None
+
+
+def _link(program: Program, trace: FunctionTrace, variables: Sequence[Variable]) -> TraceRunner:
+    """Return what runs `trace`. Its `variables` arguments are wired in, as no handle can be fed."""
+    call = _linked(program, trace, variables)
+    if len(program.calls) > _MOST_LINKED_SINGLY and program.links_ahead:
+        program.links_ahead = False
+        _link_the_rest(program)
+    return call
+
+
+def _link_the_rest(program: Program) -> None:
+    """Link all traces at once, since a session places its whole graph again whenever it grows."""
+    for number in program.objects.functions().values():
+        for trace in program.objects.traces(number):
+            if all(leaf.kind != "variable" for _, leaf in trace.inputs()):
+                with suppress(errors.Error, LookupError, *REFUSALS):  # Its own call will raise it.
+                    _linked(program, trace, [])
+
+
+def _linked(program: Program, trace: FunctionTrace, variables: Sequence[Variable]) -> TraceRunner:
+    if (key := (trace.function, *trace.arguments, *variables)) not in program.calls:
+        program.calls[key] = _add_runner(program, trace, variables)
+    return program.calls[key]
+
+
+def _add_runner(
+    program: Program, trace: FunctionTrace, variables: Sequence[Variable]
+) -> TraceRunner:
+    program.core.check_open()
+    graph = program.core.graph
+    if any(handle_of(variable).graph is not graph for variable in variables):
+        raise ValueError("a variable of another model cannot be an argument")
+    handles, dtypes = map(handle_of, variables), iter(program.input_dtypes(trace.function))
+    arguments, feeds = [], []
+    for name, leaf in trace.inputs():
+        if leaf.kind == "variable":
+            next(dtypes, None)  # If the function lacks this input, `add_call` refuses.
+            arguments.append(next(handles))
+            continue
+        for dtype in islice(dtypes, leaf.count):
+            shape = leaf.shape if leaf.kind == "dense" else None
+            arguments.append(graph.ops.Placeholder(dtype, shape, name=f"{SCOPE}/argument"))
+            feeds.append(Feed(arguments[-1], f"argument {name!r}: value", shape))
+
+    count = sum(leaf.count for leaf in leaves(trace.results))
+    node = program.add_call(trace.function, arguments)
+    if count > len(node.outputs):
+        raise errors.UnimplementedError(f"{trace.function!r} does not return {trace.results!r}")
+    if len(set(variables)) < len(variables):
+        _refuse_effects(node)
+    resolved = program.core.resolve(feeds, node.outputs[:count], [] if count else [node])
+    return _packing(resolved.quickest_call(None), trace.results)
+
+
+def _refuse_effects(node: Operation) -> None:
+    """Refuse a call that writes, as a function orders reads and writes only within each input."""
+    if any(map(changes_state, ops_run(raw_graph(node.graph), raw_ends([node])))):
+        raise ValueError(
+            "the function may change state, and was traced with different variables, "
+            "so it cannot take one variable twice"
+        )
+
+
+def _packing(run: Callable[[tuple[object, ...]], list[Tensor]], results: Structure) -> TraceRunner:
+    """Give the results of `run` their structure. A general walk takes as long as a small run."""
+    if _is_dense(results):
+        return lambda values: run(values)[0]
+    if type(results) is dict and all(map(_is_dense, results.values())):
+        return lambda values: dict(zip(results, run(values)))  # noqa: B905 - A keyword is slow.
+    return lambda values: _packed(results, iter(run(values)))
+
+
+def _is_dense(structure: Structure) -> bool:
+    return isinstance(structure, Leaf) and structure.kind == "dense"
+
+
+def _packed(results: Structure, tensors: Iterator[Tensor]) -> Any:
+    def take(leaf: Leaf | Constant) -> object:
+        if isinstance(leaf, Constant):
+            return Tensor.from_proto(leaf.proto)
+        return assemble(leaf.spec, [*islice(tensors, leaf.count)])
+
+    return replace(results, take)

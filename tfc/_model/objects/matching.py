@@ -23,7 +23,10 @@ ARRAYS = frozenset({np.ndarray, Tensor})
 
 
 class Leniency(enum.IntEnum):
-    """Every trace is tried at one level before any at the next. TensorFlow has the first two."""
+    """How far an argument may be converted to fit a trace.
+
+    Every trace is tried at one level before any at the next. TensorFlow has the first two.
+    """
 
     EXACT = 0
     PYTHON_VALUES = 1

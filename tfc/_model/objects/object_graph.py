@@ -1,4 +1,4 @@
-"""The object graph of a TF2 SavedModel, which needs no library to read."""
+"""The objects of a TF2 SavedModel and the traces of its functions. No library is needed."""
 
 import collections
 import functools
@@ -16,6 +16,8 @@ Arguments: TypeAlias = dict[str | int, Any]
 
 
 class Parameters(NamedTuple):
+    """The Python parameters of a saved function."""
+
     positional: Sequence[str]
     defaults: Mapping[str | int, Structure]
 
@@ -45,7 +47,7 @@ class Parameters(NamedTuple):
 
 
 def _as_identifier(name: str) -> str:
-    """TensorFlow renames a keyword such as ``a/b``, both when it traces and when it calls."""
+    """Rename a keyword such as ``a/b``, as TensorFlow does when it traces and when it calls."""
     if name.isidentifier():
         return name
     name = re.sub(r"\W", "_", name)
@@ -53,6 +55,8 @@ def _as_identifier(name: str) -> str:
 
 
 class FunctionTrace(NamedTuple):
+    """What a saved function takes and returns, in one of the forms that were traced."""
+
     function: str
     """The name of its concrete function, in the graph's library."""
     parameters: Parameters
@@ -77,7 +81,7 @@ class FunctionTrace(NamedTuple):
         return f"({', '.join(shown)}) -> {self.results!r}"
 
 
-def traces_of(node: Message, concrete_functions: Mapping[str, Message]) -> list[FunctionTrace]:
+def _traces_of(node: Message, concrete_functions: Mapping[str, Message]) -> list[FunctionTrace]:
     """Return the traces of a function in the object graph, in the order that TensorFlow tries."""
     if node.HasField("bare_concrete_function"):
         bare = node.bare_concrete_function
@@ -94,7 +98,7 @@ def _trace(name: str, concrete: Message, parameters: Parameters) -> FunctionTrac
 
 
 def _traces_of_concrete(bare: Message, concrete: Message) -> list[FunctionTrace]:
-    """A concrete function takes the arguments that it was traced with, or else just its tensors."""
+    """Return the ways to call a concrete function: as it was traced, or with just its tensors."""
     parameters = Parameters.of(bare.function_spec)
     whole = _trace(bare.concrete_function_name, concrete, parameters)
     fixed = {name: item for name, item in whole.arguments.items() if not any(leaves(item))}
@@ -124,7 +128,7 @@ _FUNCTIONS = ("function", "bare_concrete_function")
 
 
 class ObjectGraph:
-    """An object is known by its number, which is its place among `nodes`."""
+    """The saved objects and their children. Each is known by its number, its place in `nodes`."""
 
     def __init__(self, message: Message) -> None:
         self.nodes = message.nodes
@@ -143,26 +147,26 @@ class ObjectGraph:
         return {child.local_name: child.node_id for child in self.nodes[number].children}
 
     def traces(self, number: int) -> list[FunctionTrace]:
-        return traces_of(self.nodes[number], self.concrete_functions)
+        return _traces_of(self.nodes[number], self.concrete_functions)
 
     @functools.cached_property
-    def runners(self) -> dict[int, tuple[str, ...]]:
+    def lineages(self) -> dict[int, tuple[str, ...]]:
         """The first of the shortest ways from the root to each object, as names of children."""
-        runners: dict[int, tuple[str, ...]] = {ROOT: ()}
-        pending = collections.deque(runners)
+        lineages: dict[int, tuple[str, ...]] = {ROOT: ()}
+        pending = collections.deque(lineages)
         while pending:
             parent = pending.popleft()
             for name, child in self.children(parent).items():
-                if child not in runners:
-                    runners[child] = (*runners[parent], name)
+                if child not in lineages:
+                    lineages[child] = (*lineages[parent], name)
                     pending.append(child)
-        return runners
+        return lineages
 
     @functools.cached_property
     def paths(self) -> dict[int, str]:
         """What the checkpoint calls each object. An optimizer's slots are no one's children."""
-        paths = {number: "/".join(map(_escaped, runner)) for number, runner in self.runners.items()}
-        for optimizer in self.runners:
+        paths = {number: "/".join(map(_escaped, way)) for number, way in self.lineages.items()}
+        for optimizer in self.lineages:
             for slot in self.nodes[optimizer].slot_variables:
                 parts = paths[slot.original_variable_node_id], ".OPTIMIZER_SLOT", paths[optimizer]
                 paths[slot.slot_variable_node_id] = "/".join([*parts, _escaped(slot.slot_name)])
@@ -193,7 +197,7 @@ class ObjectGraph:
 
 
 def root_attributes(description: Description) -> list[str]:
-    """Return those that were saved, and those that ``tf.saved_model.load`` adds."""
+    """Return the root's saved attributes, and those that ``tf.saved_model.load`` adds."""
     objects = description.object_graph
     saved = [*ObjectGraph(objects).children(ROOT)] if objects else ["variables"]
     return [*dict.fromkeys([*saved, "signatures", "tensorflow_version", "tensorflow_git_version"])]

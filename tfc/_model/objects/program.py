@@ -1,20 +1,18 @@
-"""Running a model's objects in its session, by adding nodes to its graph on first use.
-
-Names cannot tell, since they repeat. What the export passes to its own functions does.
-"""
+"""Running a model's objects in its session, by adding nodes to its graph on first use."""
 
 import copy
 import os
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from tfc import errors
 from tfc._formats import dtypes, protos
+from tfc._formats.checkpoint.index import Place
 from tfc._formats.description import Description
 from tfc._formats.description.nests import leaves
-from tfc._formats.dtypes import DType, string
+from tfc._formats.dtypes import DType
 from tfc._formats.protos import Message
 from tfc._model.objects.object_graph import KEY_INFIX, ObjectGraph
 from tfc._model.objects.variables import (
@@ -33,21 +31,6 @@ from tfc._runtime.tensor import Tensor
 _HAVE_HANDLES = ("variable", "resource")
 
 
-def find_handles(objects: ObjectGraph, graph_def: Message, restore_op: str) -> dict[int, str]:
-    """Return the name of a tensor for each object that the saver, or a call in the graph, uses."""
-    restored = {
-        entry.key.partition(KEY_INFIX)[0]: entry.handle
-        for entry in restored_by(graph_def, restore_op)
-    }
-    handles = {number: restored[path] for number, path in objects.paths.items() if path in restored}
-    for node in graph_def.node:
-        if "f" in node.attr and (called := node.attr["f"].func.name) in objects.concrete_functions:
-            captured = objects.concrete_functions[called].bound_inputs
-            inputs = [name for name in node.input if not name.startswith("^")]
-            handles |= zip(reversed(captured), reversed(inputs), strict=False)
-    return {n: name for n, name in handles.items() if objects.kind(n) in _HAVE_HANDLES}
-
-
 TraceRunner: TypeAlias = Callable[[tuple[object, ...]], Any]
 """From a value for each fed tensor of a trace to its results, in their saved structure."""
 
@@ -62,7 +45,10 @@ class _Index(NamedTuple):
 
 
 class Program:
-    """Nothing here is locked: threads that race add a node twice, and then agree on one."""
+    """The saved objects of one load, as tensors and calls in its graph.
+
+    Nothing here is locked: threads that race add a node twice, and then agree on one.
+    """
 
     def __init__(self, core: SessionCore, description: Description) -> None:
         self.core, self.description = core, description
@@ -125,12 +111,35 @@ class Program:
             tensors[number] = self._add_tensor(number)
         return tensors[number]
 
+    def add_missing_saver(self) -> None:
+        """Add the saver that ``experimental_skip_saver`` left out, and record it as the model's."""
+        from tfc._runtime.saving.saver import Saveable, add_saver
+
+        objects, scope, saveables = self.objects, f"{SCOPE}/saver", []
+        for number, spec in saved_variables(objects).items():
+            place = Place(f"{objects.paths[number]}{KEY_INFIX}VARIABLE_VALUE")
+            saveables.append(Saveable.variable(self.tensor(number), spec.dtype, place, scope))
+        for number, path in objects.paths.items():
+            for name, saved in objects.nodes[number].saveable_objects.items():
+                if name != "table":
+                    raise errors.UnimplementedError(
+                        f"the model has no saver to restore {path!r}; "
+                        "export it again without experimental_skip_saver"
+                    )
+                restorer, *_ = objects.traces(saved.restore_function)
+                types: list[Any] = [leaf.dtype for leaf in leaves(restorer.arguments)]
+                key = f"{path}{KEY_INFIX}{name}"
+                saveables.append(Saveable.table(self.tensor(number), types, key, scope))
+        if saveables:
+            saver_def, _ = add_saver(self.core.graph, saveables, scope)
+            self.description.meta_graph.saver_def.CopyFrom(saver_def)
+
     def _index(self) -> _Index:
         if self._known is None:
             graph = self.core.graph
             restore_op = self.description.meta_graph.saver_def.restore_op_name
             graph_def = protos.parse("GraphDef", graph.to_graph_def())
-            handles = find_handles(self.objects, graph_def, restore_op)
+            handles = _find_handles(self.objects, graph_def, restore_op)
             signatures = (function.signature for function in graph_def.library.function)
             self._known = _Index(
                 {number: graph.output(name) for number, name in handles.items()},
@@ -163,54 +172,19 @@ class Program:
         )
 
 
-_SAVER = f"{SCOPE}/saver"
+def _find_handles(objects: ObjectGraph, graph_def: Message, restore_op: str) -> dict[int, str]:
+    """Return the name of a tensor for each object that the saver, or a call in the graph, uses.
 
-
-class _State(NamedTuple):
-    handle: Output
-    values: dict[str, Output]
-    """By their keys in the checkpoint."""
-    setter: Any
-    """The op that takes the handle and such values."""
-
-
-def add_saver(core: SessionCore, description: Description) -> None:
-    """Add its nodes to the graph, and record them in the description, if there is any state."""
-    if not (states := list(_states(Program(core, description)))):
-        return
-    ops = core.graph.ops
-    values = {key: value for state in states for key, value in state.values.items()}
-    keys, whole = list(values), [""] * len(values)
-    prefix = ops.Placeholder(string, [], name=_SAVER)
-    saving = ops.SaveV2(prefix, keys, whole, [*values.values()], name=_SAVER)
-    dtypes = [value.dtype for value in values.values()]
-    stored = dict(zip(keys, ops.RestoreV2(prefix, keys, whole, dtypes, name=_SAVER), strict=True))
-    writes = [
-        state.setter(state.handle, *map(stored.get, state.values), name=_SAVER) for state in states
-    ]
-
-    saver = description.meta_graph.saver_def
-    saver.filename_tensor_name = prefix.name
-    saver.save_tensor_name = ops.Identity(prefix, control_inputs=[saving], name=_SAVER).name
-    saver.restore_op_name = ops.NoOp(control_inputs=writes, name=_SAVER).name
-
-
-def _states(program: Program) -> Iterator[_State]:
-    objects, ops = program.objects, program.core.graph.ops
-    for number, spec in saved_variables(objects).items():
-        handle, key = program.tensor(number), f"{objects.paths[number]}{KEY_INFIX}VARIABLE_VALUE"
-        value = ops.ReadVariableOp(handle, spec.dtype, name=_SAVER)
-        yield _State(handle, {key: value}, ops.AssignVariableOp)
-    for number, path in objects.paths.items():
-        for name, saveable in objects.nodes[number].saveable_objects.items():
-            if name != "table":
-                raise errors.UnimplementedError(
-                    f"the model has no saver to restore {path!r}; "
-                    "export it again without experimental_skip_saver"
-                )
-            restorer, *_ = objects.traces(saveable.restore_function)
-            dtypes = [leaf.dtype for leaf in leaves(restorer.arguments)]
-            handle, key = program.tensor(number), f"{path}{KEY_INFIX}{name}"
-            keys, values = ops.LookupTableExportV2(handle, *dtypes, name=_SAVER)
-            contents = {f"{key}-keys": keys, f"{key}-values": values}
-            yield _State(handle, contents, ops.LookupTableImportV2)
+    Names cannot tell, since they repeat. What the export passes to its own functions does.
+    """
+    restored = {
+        entry.key.partition(KEY_INFIX)[0]: entry.handle
+        for entry in restored_by(graph_def, restore_op)
+    }
+    handles = {number: restored[path] for number, path in objects.paths.items() if path in restored}
+    for node in graph_def.node:
+        if "f" in node.attr and (called := node.attr["f"].func.name) in objects.concrete_functions:
+            captured = objects.concrete_functions[called].bound_inputs
+            inputs = [name for name in node.input if not name.startswith("^")]
+            handles |= zip(reversed(captured), reversed(inputs), strict=False)
+    return {n: name for n, name in handles.items() if objects.kind(n) in _HAVE_HANDLES}

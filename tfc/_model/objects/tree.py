@@ -11,7 +11,7 @@ from tfc._model.objects.program import Program
 
 
 class Tree:
-    """Objects hold their tree but it does not hold them, so a model is freed with its last one."""
+    """Makes the objects. They hold it but it does not hold them, so the last one frees a model."""
 
     def __init__(self, program: Program, signatures: Mapping[str, object]) -> None:
         self._program, self._objects, self._signatures = program, program.objects, signatures
@@ -53,7 +53,7 @@ class Tree:
                 return tuple(self._items(children))
         if (known := self._made.get(number)) and (made := known()):
             return made
-        name = ".".join(self._objects.runners[number]) or "root"
+        name = ".".join(self._objects.lineages[number]) or "root"
         if kind == "function":
             made = SavedFunction(self._program, name, self._objects.traces(number))
         else:
@@ -62,7 +62,7 @@ class Tree:
         return made
 
     def _items(self, children: Mapping[str, int]) -> list[object]:
-        """Python's own values are not saved, and leave None in their places."""
+        """Make the items of a list. Python's own values are not saved, and leave None."""
         saved = {int(name): child for name, child in children.items() if name.isdecimal()}
         places = range(max(saved, default=-1) + 1)
         return [self.make(saved[i]) if i in saved else None for i in places]

@@ -1,8 +1,4 @@
-"""Finding and naming all the variables of a model.
-
-A session goes over the whole graph for each new set of fetches, which takes a tenth of a second
-or more in a real model. So a run for each variable would make reading them all very slow.
-"""
+"""The public Variable, and how a model's variables are found, named, read and written."""
 
 import functools
 from collections import Counter
@@ -32,73 +28,6 @@ _NAME = f"{SCOPE}/variables"
 _MOST_SWITCHED = 64
 
 
-class _Access(NamedTuple):
-    """Nodes that read or write the variable for whose place `choice` is fed."""
-
-    choice: Output
-    choose: Callable[[int], object]
-    read: Output
-    writes: list[Operation]
-
-
-class VariableGroup:
-    """Variables of one dtype."""
-
-    def __init__(self, core: SessionCore, dtype: DType, handles: Sequence[Output]) -> None:
-        self.handles = handles
-        value = core.graph.ops.Placeholder(dtype, name=_NAME)
-        way = _by_boxes if _suit_boxes(core, handles) else _by_switches
-        choice, self._choose, read, writes = way(core, handles, value)
-        self._read = core.resolve([Feed.of(choice)], [read], [])
-        self._write = core.resolve([Feed.of(choice), Feed.of(value)], [], writes)
-
-    def read(self, place: int) -> Tensor:
-        return self._read.run((self._choose(place),), None)[0]
-
-    def write(self, place: int, value: object) -> None:
-        self._write.run((self._choose(place), value), None)
-
-
-def _suit_boxes(core: SessionCore, handles: Sequence[Output]) -> bool:
-    """Boxes take one more run to set up, and hide which device each variable is on."""
-    return (
-        len(handles) > _MOST_SWITCHED
-        and all(handle.dtype is dtypes.resource for handle in handles)
-        and len(core.raw.devices()) == 1
-    )
-
-
-def _by_boxes(core: SessionCore, handles: Sequence[Output], value: Output) -> _Access:
-    """A handle cannot be fed, but a variant that holds one can, so a run touches only that one."""
-    ops = core.graph.ops
-    boxing = core.resolve([], [ops.OptionalFromValue([each], name=_NAME) for each in handles], [])
-    boxes = functools.cache(lambda: boxing.run((), None))
-    box = ops.Placeholder(dtypes.variant, [], name=_NAME)
-    (handle,) = ops.OptionalGetValue(box, [dtypes.resource], [()], name=_NAME)
-    read = ops.ReadVariableOp(handle, value.dtype, name=_NAME)
-    write = ops.AssignVariableOp(handle, value, name=_NAME)
-    return _Access(box, lambda place: boxes()[place], read, [write])
-
-
-def _by_switches(core: SessionCore, handles: Sequence[Output], value: Output) -> _Access:
-    """Each variable is behind a switch that a fed flag opens. A run passes all the switches."""
-    ops, count = core.graph.ops, len(handles)
-    flags = ops.Placeholder(dtypes.bool_, [count], name=_NAME)
-    reads, writes = [], []
-    for handle, flag in zip(handles, ops.Unpack(flags, count, name=_NAME), strict=True):
-        _, written = ops.Switch(value, flag, name=_NAME)
-        if handle.dtype is dtypes.resource:
-            _, chosen = ops.Switch(handle, flag, name=_NAME)
-            reads.append(ops.ReadVariableOp(chosen, value.dtype, name=_NAME))
-            writes.append(ops.AssignVariableOp(handle, written, name=_NAME))
-        else:  # One of TF1's older variables. A plain switch would fail if it has no value.
-            _, chosen = ops.RefSwitch(handle, flag, name=_NAME)
-            reads.append(ops.Identity(chosen, name=_NAME))
-            writes.append(ops.Assign(handle, written, validate_shape=False, name=_NAME).operation)
-    read, _ = ops.Merge(reads, name=_NAME)
-    return _Access(flags, lambda place: np.arange(count) == place, read, writes)
-
-
 class VariableSpec(NamedTuple):
     name: str
     dtype: DType
@@ -114,8 +43,8 @@ class Variable:
 
     __module__ = "tfc"
 
-    def __init__(self, _spec: VariableSpec, _group: VariableGroup, _place: int) -> None:
-        if not isinstance(_group, VariableGroup):
+    def __init__(self, _spec: VariableSpec, _group: "_VariableGroup", _place: int) -> None:
+        if not isinstance(_group, _VariableGroup):
             raise TypeError("a Variable comes from model.named_variables() or a saved object")
         self._spec, self._group, self._place = _spec, _group, _place
 
@@ -176,13 +105,13 @@ def make_variables(
     made: dict[int, Variable] = {}
     for dtype in dict.fromkeys(spec.dtype for _, spec in found.values()):
         numbers = [number for number, (_, spec) in found.items() if spec.dtype is dtype]
-        group = VariableGroup(core, dtype, [found[number][0] for number in numbers])
+        group = _VariableGroup(core, dtype, [found[number][0] for number in numbers])
         made |= {n: Variable(found[n][1], group, place) for place, n in enumerate(numbers)}
     return {number: made[number] for number in found}
 
 
 def saved_variables(objects: ObjectGraph) -> dict[int, VariableSpec]:
-    """Describe those of a TF2 model. One whose name is not unique goes by its path instead."""
+    """Describe the variables of a TF2 model. One whose name is not unique goes by its path."""
     saved = {number: objects.nodes[number].variable for number in objects.of_kind("variable")}
     uses = Counter(variable.name for variable in saved.values())
     paths = {objects.paths[number] for number in saved}
@@ -215,3 +144,74 @@ def graph_variables(
             shape = attrs["shape"] if operation.type == "VarHandleOp" else handle.shape
             is_trainable = handle.name in trainable
             yield handle, VariableSpec(operation.name, attrs["dtype"], shape, is_trainable)
+
+
+class _Access(NamedTuple):
+    """Nodes that read or write the variable for whose place `choice` is fed."""
+
+    choice: Output
+    choose: Callable[[int], object]
+    read: Output
+    writes: list[Operation]
+
+
+class _VariableGroup:
+    """The variables of one dtype, any of which one prepared run reads or writes.
+
+    A session goes over the whole graph for each new set of fetches, which takes a tenth of a second
+    or more in a real model. So a run for each variable would make reading them all very slow.
+    """
+
+    def __init__(self, core: SessionCore, dtype: DType, handles: Sequence[Output]) -> None:
+        self.handles = handles
+        value = core.graph.ops.Placeholder(dtype, name=_NAME)
+        way = _by_boxes if _suit_boxes(core, handles) else _by_switches
+        choice, self._choose, read, writes = way(core, handles, value)
+        self._read = core.resolve([Feed.of(choice)], [read], [])
+        self._write = core.resolve([Feed.of(choice), Feed.of(value)], [], writes)
+
+    def read(self, place: int) -> Tensor:
+        return self._read.run((self._choose(place),), None)[0]
+
+    def write(self, place: int, value: object) -> None:
+        self._write.run((self._choose(place), value), None)
+
+
+def _suit_boxes(core: SessionCore, handles: Sequence[Output]) -> bool:
+    """Tell whether boxes pay. They take a run to set up, and hide each variable's device."""
+    return (
+        len(handles) > _MOST_SWITCHED
+        and all(handle.dtype is dtypes.resource for handle in handles)
+        and len(core.raw.devices()) == 1
+    )
+
+
+def _by_boxes(core: SessionCore, handles: Sequence[Output], value: Output) -> _Access:
+    """Feed a variant that holds the handle, which cannot be fed bare. A run touches only one."""
+    ops = core.graph.ops
+    boxing = core.resolve([], [ops.OptionalFromValue([each], name=_NAME) for each in handles], [])
+    boxes = functools.cache(lambda: boxing.run((), None))
+    box = ops.Placeholder(dtypes.variant, [], name=_NAME)
+    (handle,) = ops.OptionalGetValue(box, [dtypes.resource], [()], name=_NAME)
+    read = ops.ReadVariableOp(handle, value.dtype, name=_NAME)
+    write = ops.AssignVariableOp(handle, value, name=_NAME)
+    return _Access(box, lambda place: boxes()[place], read, [write])
+
+
+def _by_switches(core: SessionCore, handles: Sequence[Output], value: Output) -> _Access:
+    """Put each variable behind a switch that a fed flag opens. A run passes all the switches."""
+    ops, count = core.graph.ops, len(handles)
+    flags = ops.Placeholder(dtypes.bool_, [count], name=_NAME)
+    reads, writes = [], []
+    for handle, flag in zip(handles, ops.Unpack(flags, count, name=_NAME), strict=True):
+        _, written = ops.Switch(value, flag, name=_NAME)
+        if handle.dtype is dtypes.resource:
+            _, chosen = ops.Switch(handle, flag, name=_NAME)
+            reads.append(ops.ReadVariableOp(chosen, value.dtype, name=_NAME))
+            writes.append(ops.AssignVariableOp(handle, written, name=_NAME))
+        else:  # One of TF1's older variables. A plain switch would fail if it has no value.
+            _, chosen = ops.RefSwitch(handle, flag, name=_NAME)
+            reads.append(ops.Identity(chosen, name=_NAME))
+            writes.append(ops.Assign(handle, written, validate_shape=False, name=_NAME).operation)
+    read, _ = ops.Merge(reads, name=_NAME)
+    return _Access(flags, lambda place: np.arange(count) == place, read, writes)

@@ -77,6 +77,22 @@ _HARMLESS = frozenset(
 """Ops that TensorFlow calls stateful, but that only read, or only call a function."""
 
 
+def outline_of(nodes: Collection[Message]) -> set[str]:
+    """Return the names of the ops and the functions that `nodes` use directly."""
+    names = {node.op for node in nodes}
+    if callers := {*filter(may_call, names)}:  # Attributes are slow to read, and few ops need it.
+        values = (value for node in nodes if node.op in callers for value in node.attr.values())
+        names.update(func.name for value in values for func in (value.func, *value.list.func))
+    return names - {""}
+
+
+@functools.cache
+def may_call(op: str) -> bool:
+    """Tell whether `op` may have a function among its attributes."""
+    data = op_def(op)
+    return data is None or any("func" in attr.type for attr in protos.parse("OpDef", data).attr)
+
+
 def ops_run(graph: RawGraph, ends: Ends) -> set[str]:
     """Return the ops that computing `ends` may run, with whole function bodies."""
     nodes = node_defs(upstream(ends).operations)

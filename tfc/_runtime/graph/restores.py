@@ -1,4 +1,4 @@
-"""Which key of a checkpoint a saver restores into which node. Names cannot tell: they repeat."""
+"""Reading a stored saver, to find which key of a checkpoint it restores into which node."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -8,6 +8,8 @@ from tfc._formats.protos import Message
 
 
 class Restored(NamedTuple):
+    """A key of a checkpoint, and where a saver puts its value."""
+
     key: str
     handle: str
     """The node of the graph that is the variable or the table."""
@@ -15,6 +17,7 @@ class Restored(NamedTuple):
 
 
 def restored_by(graph_def: Message, restore_op: str) -> list[Restored]:
+    """Return which key a saver restores into which node. Names cannot tell, as they repeat."""
     needed = upstream_among({node.name: node for node in graph_def.node}, [node_of(restore_op)])
     run = [node for node in graph_def.node if node.name in needed]
     found = list(_writes(run, {name: name for name in needed}))
@@ -44,7 +47,7 @@ def _writes(body: Iterable[Message], handles: Mapping[str, str]) -> Iterator[Res
         if node.op == "Identity" or not node.input or node_of(node.input[0]) not in handles:
             continue
         for tensor in node.input[1:]:
-            source, index = _origin(tensor, nodes)
+            source, index = _producer(tensor, nodes)
             if source and source.op == "RestoreV2" and (key := item_of(source.input[1], index)):
                 yield Restored(
                     key.decode(errors="surrogateescape"),
@@ -53,7 +56,7 @@ def _writes(body: Iterable[Message], handles: Mapping[str, str]) -> Iterator[Res
                 )
 
 
-def _origin(tensor: str, nodes: Mapping[str, Message]) -> tuple[Message | None, int]:
+def _producer(tensor: str, nodes: Mapping[str, Message]) -> tuple[Message | None, int]:
     """Return the node and the output that `tensor` is, behind any Identity."""
     for _ in nodes:  # Bounded, as a damaged graph may hold a cycle.
         source = None if tensor.startswith("^") else nodes.get(node_of(tensor))

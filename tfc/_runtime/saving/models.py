@@ -1,4 +1,4 @@
-"""`Model.save`. A SavedModel keeps its own files, and gets a new checkpoint."""
+"""Saving a loaded model. A SavedModel keeps its own files, and gets a new checkpoint."""
 
 import contextlib
 import os
@@ -12,13 +12,13 @@ from tfc._formats.checkpoint import index, paths
 from tfc._formats.description import Description, SignatureSpec, read
 from tfc._formats.description.description import CHECKPOINT
 from tfc._formats.dtypes import dtype_of_code
-from tfc._formats.graphs import node_of
 from tfc._formats.location import Fingerprint
 from tfc._formats.model_files import StrPath
+from tfc._formats.problems import restated
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph
-from tfc._runtime.saving.saver import run_saver, run_writing, saver_for
+from tfc._runtime.saving.saver import default_saver, run_saver, run_writing
 from tfc._runtime.saving.writer import (
     MODEL_PARTS,
     copy_contents,
@@ -40,7 +40,7 @@ def save_model(
     folder: StrPath,
     overwrite: bool,
 ) -> Fingerprint:
-    """`fingerprint` is that of the model's own files. It is returned as the save leaves them."""
+    """Save a loaded model, and return the `fingerprint` of its own files as that leaves them."""
     core.check_open()
     if description.format != "saved_model":
         _require_whole_graph(core)
@@ -80,9 +80,9 @@ def _write_parts(
 
 
 def _require_whole_graph(core: SessionCore) -> None:
-    """The graph in memory has stand-ins for the ops that the library lacks."""
+    """Refuse a graph that has stand-ins for ops that the library lacks."""
     for error in core.obstacles.values():
-        raise type(error)(f"cannot save the whole graph: {error} model.session.save saves a part.")
+        raise restated(error, "cannot save the whole graph: ", " model.session.save saves a part.")
 
 
 def _copy_parts(source: Path, draft: Path) -> None:
@@ -113,14 +113,14 @@ def _saver_of(core: SessionCore, description: Description) -> Message | None:
         if not saver.save_tensor_name:
             raise ValueError("the model's saver can only restore; use model.session.save")
         return saver
-    places = {node_of(v.variable_name): index.place_of(v) for v in description.variables()}
-    return saver_for(core.graph, places).saver_def if places else None
+    variables = description.variables()
+    return default_saver(core.graph, variables) if variables else None
 
 
 def _write_checkpoint(
     core: SessionCore, saver: Message, draft: Path, earlier: Path | None, *, is_replaced: bool
 ) -> None:
-    """The model's other graphs may have variables of their own, which `earlier` still holds."""
+    """Write the checkpoint, with the variables of the model's other graphs from `earlier`."""
     prefix = draft / CHECKPOINT
     own = prefix.parent / "own" / prefix.name
     run_saver(core, saver, own)

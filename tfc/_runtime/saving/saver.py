@@ -1,20 +1,25 @@
-"""The nodes that write a graph's variables and tables to a checkpoint, and read them back."""
+"""Savers: the nodes that write variables and tables to a checkpoint, and read them back.
+
+`add_saver` builds them all. Its callers differ only in how they find the state and name its keys.
+"""
 
 import errno
+import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from tfc import errors
 from tfc._capi.graph import name_of
 from tfc._formats import dtypes, protos
-from tfc._formats.checkpoint.index import Place
+from tfc._formats.checkpoint.index import Place, place_of
 from tfc._formats.description import SignatureSpec
 from tfc._formats.dtypes import DType, resource, string
-from tfc._formats.graphs import VARIABLE_OPS, with_bodies
+from tfc._formats.graphs import VARIABLE_OPS, node_of, with_bodies
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph, Operation, Output
@@ -25,16 +30,132 @@ from tfc._runtime.session.core import SessionCore, ends_of
 _STATIC = "HashTable"
 _KINDS = (_STATIC, "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
 _TABLE_OPS = {f"{kind}{version}" for kind in _KINDS for version in ("", "V2")}
+_CHECKPOINT_V2 = 2
+
+_added: weakref.WeakKeyDictionary[Graph, dict[object, Any]] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
 
 
-class Table(NamedTuple):
+class Saveable(NamedTuple):
+    """A variable or a table: the tensors that hold its contents, and what takes such back."""
+
+    tensors: dict[Place, Output]
+    restore: Callable[..., Output | Operation]
+
+    @classmethod
+    def variable(cls, handle: Output, dtype: DType, place: Place, scope: str) -> Self:
+        ops, read, write = handle.graph.ops, f"{scope}/read", f"{scope}/assign"
+        if handle.dtype is resource:
+            value = ops.ReadVariableOp(handle, dtype, name=read)
+            return cls({place: value}, functools.partial(ops.AssignVariableOp, handle, name=write))
+        assign = functools.partial(ops.Assign, handle, validate_shape=False, name=write)
+        return cls({place: ops.Identity(handle, name=read)}, assign)
+
+    @classmethod
+    def table(cls, handle: Output, types: Iterable[DType], key: str, scope: str) -> Self:
+        """Describe a table, whose keys and values have the `types`."""
+        ops = handle.graph.ops
+        is_resource = handle.dtype is resource  # The oldest tables have strings for handles.
+        read = ops.LookupTableExportV2 if is_resource else ops.LookupTableExport
+        fill = ops.LookupTableImportV2 if is_resource else ops.LookupTableImport
+        keys, values = read(handle, *types, name=f"{scope}/export")
+        tensors = {Place(f"{key}-keys"): keys, Place(f"{key}-values"): values}
+        return cls(tensors, functools.partial(fill, handle, name=f"{scope}/import"))
+
+
+class Saver(NamedTuple):
+    """The names of a saver's nodes, as a MetaGraphDef records them."""
+
+    saver_def: Message
+    variable_defs: list[Message]
+    """With these, ``tf.saved_model.load`` gives each load its own variables."""
+
+
+def add_saver(
+    graph: Graph, saveables: Sequence[Saveable], scope: str
+) -> tuple[Message, list[Operation]]:
+    """Add a saver under `scope`. Return its SaverDef, and the node that restores each saveable."""
+    ops = graph.ops
+    keys = [place.key for each in saveables for place in each.tensors]
+    extents = [place.extent for each in saveables for place in each.tensors]
+    tensors = [tensor for each in saveables for tensor in each.tensors.values()]
+
+    default = ops.Const("model", string, name=f"{scope}/default_prefix")
+    prefix = ops.PlaceholderWithDefault(default, [], name=f"{scope}/prefix")
+    write = ops.SaveV2(prefix, keys, extents, tensors, name=f"{scope}/SaveV2")
+    written = ops.Identity(prefix, name=f"{scope}/written", control_inputs=[write])
+
+    types = [tensor.dtype for tensor in tensors]
+    stored = iter(ops.RestoreV2(prefix, keys, extents, types, name=f"{scope}/RestoreV2"))
+    restores = [each.restore(*islice(stored, len(each.tensors))) for each in saveables]
+    saver_def = protos.new(
+        "SaverDef",
+        filename_tensor_name=prefix.name,
+        save_tensor_name=written.name,
+        restore_op_name=ops.NoOp(name=f"{scope}/restore_all", control_inputs=restores).name,
+        version=_CHECKPOINT_V2,
+    )
+    return saver_def, [*map(graph.operation, restores)]
+
+
+def default_saver(graph: Graph, variables: Iterable[Message]) -> Message:
+    """Return the SaverDef of what a default TF1 Saver would be for some VariableDefs."""
+    return saver_for(graph, {node_of(v.variable_name): place_of(v) for v in variables}).saver_def
+
+
+def saver_for(graph: Graph, places: Mapping[str, Place]) -> Saver:
+    """Return a saver of the variables and tables whose nodes `places` names."""
+    saver: Saver = _add_once(graph, tuple(places.items()), lambda: _saver_of_nodes(graph, places))
+    return saver
+
+
+def _saver_of_nodes(graph: Graph, places: Mapping[str, Place]) -> Saver:
+    nodes = [graph.operation(name) for name in places]
+    tables = _tables_among(graph, nodes)
+
+    def saveable_of(node: Operation) -> Saveable:
+        handle, place = node.outputs[0], places[node.name]
+        if table := tables.get(node.name):
+            return Saveable.table(handle, (table.key_dtype, table.value_dtype), place.key, "save")
+        return Saveable.variable(handle, node.attrs["dtype"], place, "save")
+
+    saveables = [*map(saveable_of, nodes)]
+    saver_def, restores = add_saver(graph, saveables, "save")
+    variable_defs = [
+        protos.new(
+            "VariableDef",
+            variable_name=node.outputs[0].name,
+            initializer_name=restore.name,
+            snapshot_name=saveable.tensors[places[node.name]].name,
+            is_resource=node.type == "VarHandleOp",
+            trainable=True,
+        )
+        for node, saveable, restore in zip(nodes, saveables, restores, strict=True)
+        if node.type in VARIABLE_OPS
+    ]
+    return Saver(saver_def, variable_defs)
+
+
+def _add_once(graph: Graph, key: object, add: Callable[[], Any]) -> Any:
+    """Call `add` once for a `key`, so that a graph that is saved again and again does not grow.
+
+    It must return only names: a node would keep the graph alive.
+    """
+    with _lock:
+        known = _added.setdefault(graph, {})
+        if key not in known:
+            known[key] = add()
+        return known[key]
+
+
+class _Table(NamedTuple):
     is_mutable: bool
     key_dtype: DType
     value_dtype: DType
 
 
-def tables_among(graph: Graph, operations: Iterable[Operation]) -> dict[str, Table]:
-    """A model that was loaded and exported again, as a Hub layer is, makes each in a function."""
+def _tables_among(graph: Graph, operations: Iterable[Operation]) -> dict[str, _Table]:
+    """Find the tables. A model that was exported again, as a Hub layer is, makes each in a call."""
     makers = [node for node in operations if node.type in _TABLE_OPS or _calls_for_handle(node)]
     functions = function_defs(raw_graph(graph)) if any(map(_calls_for_handle, makers)) else {}
     tables = {}
@@ -43,7 +164,7 @@ def tables_among(graph: Graph, operations: Iterable[Operation]) -> dict[str, Tab
             case [node]:
                 codes = node.attr["key_dtype"].type, node.attr["value_dtype"].type
                 is_mutable = not node.op.startswith(_STATIC)
-                tables[maker.name] = Table(is_mutable, *map(dtypes.dtype_of_code, codes))
+                tables[maker.name] = _Table(is_mutable, *map(dtypes.dtype_of_code, codes))
     return tables
 
 
@@ -53,106 +174,6 @@ def _calls_for_handle(node: Operation) -> bool:
         and not node.inputs
         and [output.dtype for output in node.outputs] == [dtypes.resource]
     )
-
-
-_CHECKPOINT_V2 = 2
-
-
-class Saver(NamedTuple):
-    saver_def: Message
-    variable_defs: list[Message]
-    """With these, ``tf.saved_model.load`` gives each load its own variables."""
-
-
-class _State(NamedTuple):
-    """How to save one variable or table: its tensors, and what takes them back."""
-
-    tensors: dict[Place, Output]
-    restore: Callable[..., Output | Operation]
-
-
-_added: weakref.WeakKeyDictionary[Graph, dict[object, Any]] = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
-
-
-def add_once(graph: Graph, key: object, add: Callable[[], Any]) -> Any:
-    """No node can be removed, so a graph that is saved again and again must not gain any.
-
-    `add` must return only names: a node would keep the graph alive.
-    """
-    with _lock:
-        known = _added.setdefault(graph, {})
-        if key not in known:
-            known[key] = add()
-        return known[key]
-
-
-def saver_for(graph: Graph, places: Mapping[str, Place]) -> Saver:
-    """Return a saver of the variables and tables that `places` names."""
-    saver: Saver = add_once(graph, tuple(places.items()), lambda: _add_saver(graph, places))
-    return saver
-
-
-def _state_of(node: Operation, place: Place, table: Table | None) -> _State:
-    ops, handle, attrs = node.graph.ops, node.outputs[0], node.attrs
-    if node.type == "VarHandleOp":
-        return _State(
-            {place: ops.ReadVariableOp(handle, attrs["dtype"], name="save/read")},
-            lambda new: ops.AssignVariableOp(handle, new, name="save/assign"),
-        )
-    if table is None:
-        return _State(
-            {place: ops.Identity(handle, name="save/read")},
-            lambda new: ops.Assign(handle, new, validate_shape=False, name="save/assign"),
-        )
-    is_resource = handle.dtype is resource  # The oldest tables have strings for handles.
-    read = ops.LookupTableExportV2 if is_resource else ops.LookupTableExport
-    fill = ops.LookupTableImportV2 if is_resource else ops.LookupTableImport
-    keys, values = read(handle, table.key_dtype, table.value_dtype, name="save/export")
-    return _State(
-        {Place(f"{place.key}-keys"): keys, Place(f"{place.key}-values"): values},
-        lambda *new: fill(handle, *new, name="save/import"),
-    )
-
-
-def _add_saver(graph: Graph, places: Mapping[str, Place]) -> Saver:
-    ops, nodes = graph.ops, [graph.operation(name) for name in places]
-    tables = tables_among(graph, nodes)
-    states = [_state_of(node, places[node.name], tables.get(node.name)) for node in nodes]
-    keys = [place.key for state in states for place in state.tensors]
-    extents = [place.extent for state in states for place in state.tensors]
-    tensors = [tensor for state in states for tensor in state.tensors.values()]
-
-    default = ops.Const("model", string, name="save/default_prefix")
-    prefix = ops.PlaceholderWithDefault(default, [], name="save/prefix")
-    write = ops.SaveV2(prefix, keys, extents, tensors, name="save/SaveV2")
-    written = ops.Identity(prefix, name="save/written", control_inputs=[write])
-
-    dtypes = [tensor.dtype for tensor in tensors]
-    stored = iter(ops.RestoreV2(prefix, keys, extents, dtypes, name="save/RestoreV2"))
-    restores = [state.restore(*[next(stored) for _ in state.tensors]) for state in states]
-    restore = ops.NoOp(name="save/restore_all", control_inputs=restores)
-
-    saver_def = protos.new(
-        "SaverDef",
-        filename_tensor_name=prefix.name,
-        save_tensor_name=written.name,
-        restore_op_name=restore.name,
-        version=_CHECKPOINT_V2,
-    )
-    variable_defs = [
-        protos.new(
-            "VariableDef",
-            variable_name=node.outputs[0].name,
-            initializer_name=graph.operation(assign).name,
-            snapshot_name=state.tensors[places[node.name]].name,
-            is_resource=node.type == "VarHandleOp",
-            trainable=True,
-        )
-        for node, state, assign in zip(nodes, states, restores, strict=True)
-        if node.type in VARIABLE_OPS
-    ]
-    return Saver(saver_def, variable_defs)
 
 
 def run_saver(core: SessionCore, saver_def: Message, prefix: Path) -> None:
@@ -165,7 +186,7 @@ def run_saver(core: SessionCore, saver_def: Message, prefix: Path) -> None:
 def run_writing(
     core: SessionCore, target: Operation, feeds: Mapping[str, bytes] | None = None
 ) -> None:
-    """A fault of the disk is an OSError, as it is for the model's other files."""
+    """Run an op that writes files. A fault of the disk is an OSError, as for any other file."""
     try:
         core.run(target, feeds)
     except errors.Error as error:
@@ -178,14 +199,14 @@ def run_writing(
 def nodes_to_save(
     core: SessionCore, signatures: Iterable[SignatureSpec], *, has_init_op: bool
 ) -> list[str]:
-    """Return all that have a value, or raise if a signature needs one that has none.
+    """Return the variables and tables to save, or raise if a signature needs one with no value.
 
     A read-only table is saved only if a signature needs it, and no init op is there to fill it.
     """
     graph = core.graph
     needed, operations = _needed_by(graph, signatures), graph.operations
     variables = [node for node in operations if node.type in VARIABLE_OPS]
-    tables = tables_among(graph, operations)
+    tables = _tables_among(graph, operations)
     mutable = [name for name, table in tables.items() if table.is_mutable]
     static = [name for name, table in tables.items() if not table.is_mutable and name in needed]
     static = [] if has_init_op else static
@@ -230,7 +251,7 @@ def _needed_by(graph: Graph, signatures: Iterable[SignatureSpec]) -> set[str]:
 
 
 def _without_values(core: SessionCore, variables: Collection[Operation]) -> set[str]:
-    """A training graph often has some, such as an optimizer's that its checkpoint left out."""
+    """Return the unset variables, such as an optimizer's that a checkpoint left out."""
     has_value = core.run({node.name: _probe(node) for node in variables}) if variables else {}
     return {name for name in has_value if not has_value[name]}
 
@@ -238,4 +259,4 @@ def _without_values(core: SessionCore, variables: Collection[Operation]) -> set[
 def _probe(node: Operation) -> str:
     ops = node.graph.ops
     ask = ops.VarIsInitializedOp if node.type == "VarHandleOp" else ops.IsVariableInitialized
-    return str(add_once(node.graph, node.name, lambda: ask(node.outputs[0], name="save/set").name))
+    return str(_add_once(node.graph, node.name, lambda: ask(node.outputs[0], name="save/set").name))

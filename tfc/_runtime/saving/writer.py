@@ -28,7 +28,91 @@ from tfc._runtime.session.core import SessionCore, Tensors, pruned_spec
 _PREDICT = "tensorflow/serving/predict"
 
 
-def signature_def(graph: Graph, spec: SignatureSpec) -> Message:
+MODEL_PARTS = (
+    *SAVED_MODEL_FILES,
+    *("saved_model.cpb", "fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb"),
+    *("variables", "assets", "assets.extra", "debug"),
+)
+"""What a save replaces. Anything else in the folder is the user's, and stays."""
+
+
+def save_session(
+    core: SessionCore,
+    folder: StrPath,
+    signatures: Mapping[str, tuple[Tensors, Tensors]],
+    tags: Tags,
+    overwrite: bool,
+) -> None:
+    """Do what `Session.save` says."""
+    core.check_open()
+    if not isinstance(signatures, Mapping):
+        raise TypeError(f"signatures is a mapping by name, not {type(signatures).__name__}")
+    specs = [_spec_of(core, name, sides) for name, sides in signatures.items()]
+    wanted = ["serve"] if tags is None else as_tags(tags)
+    write_saved_model(folder, core, specs, tags=wanted, overwrite=overwrite)
+
+
+def _spec_of(core: SessionCore, name: str, sides: tuple[Tensors, Tensors]) -> SignatureSpec:
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a signature is a str, not {name!r}")
+    if not name or name.startswith(NOT_SIGNATURES):
+        raise ValueError(f"a signature cannot be called {name!r}")
+    if not (isinstance(sides, tuple | list) and len(sides) == 2):
+        raise TypeError(f"the signature {name!r} must be a pair: (inputs, outputs)")
+    return pruned_spec(core, name, *sides)
+
+
+def write_saved_model(
+    folder: StrPath,
+    core: SessionCore,
+    signatures: Iterable[SignatureSpec],
+    *,
+    tags: Sequence[str] = ("serve",),
+    init_ops: Sequence[str] = (),
+    extra: Mapping[str, bytes] | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a session with its variables and tables, and the assets that its signatures read.
+
+    A load runs `init_ops`, which must fill the read-only tables; with none, those are saved as
+    they are. `extra` has the files for ``assets.extra``, by name.
+    """
+    graph, signatures = core.graph, list(signatures)
+    meta_graph = protos.new(
+        "MetaGraphDef",
+        meta_info_def={"tags": tags, "tensorflow_version": library_info().version},
+        signature_def={spec.name: _signature_def(graph, spec) for spec in signatures},
+    )
+    init_ops = [graph.operation(name).name for name in init_ops]
+    setters = asset_setters(core, signatures)
+
+    with replacing(folder, overwrite=overwrite) as draft:
+        names = nodes_to_save(core, signatures, has_init_op=bool(init_ops))
+        if names:
+            saver = saver_for(graph, {name: Place(name) for name in names})
+            run_saver(core, saver.saver_def, draft / CHECKPOINT)
+            meta_graph.saver_def.CopyFrom(saver.saver_def)
+            variables = meta_graph.collection_def["variables"].bytes_list
+            variables.value.extend(map(protos.serialize, saver.variable_defs))
+        meta_graph.graph_def.ParseFromString(graph.to_graph_def())
+        _add_init_op(meta_graph, [*init_ops, *setters])
+        _add_assets(
+            meta_graph, {name: core.assets[name] for name in setters.values()}, draft / "assets"
+        )
+        for name, data in (extra or {}).items():
+            (draft / "assets.extra").mkdir(exist_ok=True)
+            (draft / "assets.extra" / name).write_bytes(data)
+        write_meta_graph(meta_graph, draft)
+
+
+def write_meta_graph(meta_graph: Message, folder: Path) -> None:
+    saved = protos.new("SavedModel", saved_model_schema_version=1, meta_graphs=[meta_graph])
+    data = protos.serialize(saved)
+    protos.check_size(len(data), "the graph")
+    (folder / SAVED_MODEL_FILES[0]).write_bytes(data)
+
+
+def _signature_def(graph: Graph, spec: SignatureSpec) -> Message:
     return protos.new(
         "SignatureDef",
         inputs={key: _tensor_info(graph, key, item) for key, item in spec.inputs.items()},
@@ -82,93 +166,6 @@ def _tensor_info(graph: Graph, key: str, spec: TensorSpec) -> Message:
     )
 
 
-MODEL_PARTS = (
-    *SAVED_MODEL_FILES,
-    *("saved_model.cpb", "fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb"),
-    *("variables", "assets", "assets.extra", "debug"),
-)
-"""What a save replaces. Anything else in the folder is the user's, and stays."""
-
-
-@contextlib.contextmanager
-def replacing(folder: StrPath, *, overwrite: bool) -> Iterator[Path]:
-    """Yield an empty folder, whose files replace the model in `folder` if the block succeeds."""
-    target = _real_path(folder)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    check = functools.partial(check_target, overwrite=overwrite)
-    with publishing(target, Rules("saving", check, MODEL_PARTS, exchange)) as draft:
-        draft.mkdir()
-        yield draft
-
-
-def check_target(folder: StrPath, *, overwrite: bool) -> None:
-    """Raise if a save to `folder` would be refused."""
-    target = _real_path(folder)
-    if os.path.ismount(target):
-        reason = "A mount point cannot be replaced in one step; save to a folder inside it"
-        raise OSError(errno.EBUSY, reason, str(target))
-    # For a file, this raises NotADirectoryError.
-    if target.exists() and any(target.iterdir()) and not overwrite:
-        error = FileExistsError(errno.EEXIST, "The folder is not empty", str(target))
-        raise with_fields(error, hint="overwrite")
-
-
-def _real_path(folder: StrPath) -> Path:
-    if not os.fspath(folder):
-        raise ValueError("the name of the folder to save to is empty")
-    return Path(os.path.realpath(folder))
-
-
-def write_saved_model(
-    folder: StrPath,
-    core: SessionCore,
-    signatures: Iterable[SignatureSpec],
-    *,
-    tags: Sequence[str] = ("serve",),
-    init_ops: Sequence[str] = (),
-    extra: Mapping[str, bytes] | None = None,
-    overwrite: bool = False,
-) -> None:
-    """Write a session with its variables and tables, and the assets that its signatures read.
-
-    A load runs `init_ops`, which must fill the read-only tables; with none, those are saved as
-    they are. `extra` has the files for ``assets.extra``, by name.
-    """
-    graph, signatures = core.graph, list(signatures)
-    meta_graph = protos.new(
-        "MetaGraphDef",
-        meta_info_def={"tags": tags, "tensorflow_version": library_info().version},
-        signature_def={spec.name: signature_def(graph, spec) for spec in signatures},
-    )
-    init_ops = [graph.operation(name).name for name in init_ops]
-    setters = asset_setters(core, signatures)
-
-    with replacing(folder, overwrite=overwrite) as draft:
-        names = nodes_to_save(core, signatures, has_init_op=bool(init_ops))
-        if names:
-            saver = saver_for(graph, {name: Place(name) for name in names})
-            run_saver(core, saver.saver_def, draft / CHECKPOINT)
-            meta_graph.saver_def.CopyFrom(saver.saver_def)
-            variables = meta_graph.collection_def["variables"].bytes_list
-            variables.value.extend(map(protos.serialize, saver.variable_defs))
-        meta_graph.graph_def.ParseFromString(graph.to_graph_def())
-        _add_init_op(meta_graph, [*init_ops, *setters])
-        _add_assets(
-            meta_graph, {name: core.assets[name] for name in setters.values()}, draft / "assets"
-        )
-        for name, data in (extra or {}).items():
-            (draft / "assets.extra").mkdir(exist_ok=True)
-            (draft / "assets.extra" / name).write_bytes(data)
-        write_meta_graph(meta_graph, draft)
-
-
-def write_meta_graph(meta_graph: Message, folder: Path) -> None:
-    saved = protos.new("SavedModel", saved_model_schema_version=1, meta_graphs=[meta_graph])
-    data = protos.serialize(saved)
-    protos.check_size(len(data), "the graph")
-    (folder / SAVED_MODEL_FILES[0]).write_bytes(data)
-
-
 def _add_init_op(meta_graph: Message, init_ops: Sequence[str]) -> None:
     if init_ops:
         nodes = meta_graph.graph_def.node
@@ -203,26 +200,30 @@ def _unused(name: str, taken: Collection[str]) -> str:
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
-def save_session(
-    core: SessionCore,
-    folder: StrPath,
-    signatures: Mapping[str, tuple[Tensors, Tensors]],
-    tags: Tags,
-    overwrite: bool,
-) -> None:
-    core.check_open()
-    if not isinstance(signatures, Mapping):
-        raise TypeError(f"signatures is a mapping by name, not {type(signatures).__name__}")
-    specs = [_spec_of(core, name, sides) for name, sides in signatures.items()]
-    wanted = ["serve"] if tags is None else as_tags(tags)
-    write_saved_model(folder, core, specs, tags=wanted, overwrite=overwrite)
+@contextlib.contextmanager
+def replacing(folder: StrPath, *, overwrite: bool) -> Iterator[Path]:
+    """Yield an empty folder, whose files replace the model in `folder` if the block succeeds."""
+    target = _real_path(folder)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    check = functools.partial(check_target, overwrite=overwrite)
+    with publishing(target, Rules("saving", check, MODEL_PARTS, exchange)) as draft:
+        draft.mkdir()
+        yield draft
 
 
-def _spec_of(core: SessionCore, name: str, sides: tuple[Tensors, Tensors]) -> SignatureSpec:
-    if not isinstance(name, str):
-        raise TypeError(f"the name of a signature is a str, not {name!r}")
-    if not name or name.startswith(NOT_SIGNATURES):
-        raise ValueError(f"a signature cannot be called {name!r}")
-    if not (isinstance(sides, tuple | list) and len(sides) == 2):
-        raise TypeError(f"the signature {name!r} must be a pair: (inputs, outputs)")
-    return pruned_spec(core, name, *sides)
+def check_target(folder: StrPath, *, overwrite: bool) -> None:
+    """Raise if a save to `folder` would be refused."""
+    target = _real_path(folder)
+    if os.path.ismount(target):
+        reason = "A mount point cannot be replaced in one step; save to a folder inside it"
+        raise OSError(errno.EBUSY, reason, str(target))
+    # For a file, this raises NotADirectoryError.
+    if target.exists() and any(target.iterdir()) and not overwrite:
+        error = FileExistsError(errno.EEXIST, "The folder is not empty", str(target))
+        raise with_fields(error, hint="overwrite")
+
+
+def _real_path(folder: StrPath) -> Path:
+    if not os.fspath(folder):
+        raise ValueError("the name of the folder to save to is empty")
+    return Path(os.path.realpath(folder))

@@ -10,16 +10,26 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from tfc._capi.graph import RawGraph, RawOperation, RawOutput, dtype_code_of, inputs_of, type_of
+from tfc._capi.graph import (
+    RawGraph,
+    RawOperation,
+    RawOutput,
+    dtype_code_of,
+    inputs_of,
+    type_of,
+    unregistered,
+)
 from tfc._capi.native import RawStep
 from tfc._formats import dtypes
-from tfc._formats.graphs import VARIABLE_OPS, with_bodies
+from tfc._formats.graphs import VARIABLE_OPS, reach
 from tfc._formats.locks import ProcessLock
 from tfc._runtime.graph import Operation, Output
 from tfc._runtime.graph.dependencies import (
     changes_session,
     function_defs,
+    may_call,
     node_defs,
+    outline_of,
     takes_memory,
     upstream,
     writes_saveable,
@@ -52,6 +62,8 @@ class Ledger:
         self._steps: dict[weakref.ref[RawStep], RunKind] = {}
         self.lock = ProcessLock()
         """No step has its first run while this is held."""
+        self.outlines: dict[str, set[str]] = {}
+        """The `outline_of` each function. A load gives them, as the graph is slow to read back."""
         self.guards: list[Callable[[Ledger, RunKind], None]] = []
         """Each sees a step before its first run, and may raise to refuse it."""
 
@@ -128,11 +140,19 @@ class Ledger:
 
     def _ops_of(self, run: RunKind) -> set[str]:
         if run not in self._ops:
-            functions = function_defs(self._graph)  # Which is slow, so it serves all that wait.
-            for each in {run} | self._runs.copy().difference(self._ops):
-                nodes = node_defs(upstream(each.ends, each.fed).operations)
-                self._ops[each] = {node.op for node in with_bodies(nodes, functions)}
+            operations = upstream(run.ends, run.fed).operations
+            callers = node_defs(raw for raw in operations if may_call(type_of(raw)))
+            names = {*map(type_of, operations), *outline_of(callers)}
+            if unregistered(ops := self._ops_behind(names)):  # Those may be functions.
+                functions = function_defs(self._graph)
+                self.outlines |= {name: outline_of(functions[name].node_def) for name in functions}
+                ops = self._ops_behind(names)
+            self._ops[run] = ops
         return self._ops[run]
+
+    def _ops_behind(self, names: set[str]) -> set[str]:
+        outlines = self.outlines.copy()  # Another thread may add some.
+        return reach(names, lambda name: outlines.get(name, ())) - outlines.keys()
 
 
 def _holders_of_state(run: RunKind) -> set[RawOperation]:
