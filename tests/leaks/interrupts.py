@@ -81,7 +81,7 @@ def calls_that_return_pointers():
     raw.import_graph_def(graph_def, "", {})
     (definition,) = raw.function_defs()
     x, y = raw.find("x"), raw.find("y")
-    session = RawSession.of_graph(raw, b"")
+    session = RawSession(raw, b"")
     return {
         "import": lambda: RawGraph().import_graph_def(graph_def, "", {}),
         "export": raw.to_graph_def,
@@ -90,7 +90,7 @@ def calls_that_return_pointers():
         "list functions": raw.function_defs,
         "add function": lambda: RawGraph().add_function_def(definition),
         "kernels": lambda: kernel_list("NoOp"),
-        "session": lambda: RawSession.of_graph(raw, b"").close(),
+        "session": lambda: RawSession(raw, b"").close(),
         "devices": session.devices,
         "planted": adopted_too_late,
     }

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import tfc
-from tfc._capi.onednn import onednn_is_on
+from tfc._capi.library import onednn_is_on
 from tfc._model.signature import runner_of
 from tfc._optimize.backends.folding import fold_scales, merge_padding
 from tfc._optimize.backends.onednn import OneDnn

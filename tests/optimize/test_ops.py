@@ -12,7 +12,7 @@ import tfc
 from tests.optimize.bodies import body_of, ops_in, random, run
 from tests.optimize.routes import kernels_alone
 from tests.optimize.test_passes import after, compiling, outside_clusters
-from tfc._capi.onednn import onednn_is_on
+from tfc._capi.library import onednn_is_on
 from tfc._optimize.backends.xla import COMPILABLE
 from tfc._optimize.ir import rewritten
 

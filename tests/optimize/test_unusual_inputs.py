@@ -19,7 +19,7 @@ from tests.optimize.bodies import (
 )
 from tests.optimize.routes import optimized
 from tests.optimize.test_passes import after, compiling, outside_clusters
-from tfc._capi.onednn import onednn_is_on
+from tfc._capi.library import onednn_is_on
 from tfc._formats import protos
 from tfc._optimize.ir import Body, Node, rewritten
 from tfc._optimize.passes.simplify import freeze

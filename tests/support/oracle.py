@@ -10,7 +10,7 @@ import textwrap
 from pathlib import Path
 
 from tests.support.processes import environment
-from tfc._capi.onednn import onednn_is_on
+from tfc._capi.library import onednn_is_on
 
 ORACLE_PYTHON = os.environ.get("TFC_ORACLE_PYTHON", sys.executable)
 # Whatever points tfc at another build must not reach the official package.

@@ -1,7 +1,7 @@
 """The C API's graphs, operations, functions and op registry. Callers have checked the arguments."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -21,7 +21,7 @@ from tfc._capi.calls import (
     release_at,
     text_of,
 )
-from tfc._capi.onednn import safe_attributes
+from tfc._capi.fusion import safe_attributes
 from tfc._capi.plugins import stop_validating_kernels
 from tfc.errors import NotFoundError
 
@@ -100,9 +100,17 @@ class RawGraph:
         return api().TF_GraphOperationByName(self.pointer, c_string(name)) or None
 
     def operations(self) -> Iterator[RawOperation]:
+        return self.cursor()()
+
+    def cursor(self) -> Callable[[], Iterator[RawOperation]]:
+        """Return a function that yields the nodes which its earlier calls have not."""
         position = ffi.new("size_t *")
-        while operation := api().TF_GraphNextOperation(self.pointer, position):
-            yield operation
+
+        def unseen() -> Iterator[RawOperation]:
+            while operation := api().TF_GraphNextOperation(self.pointer, position):
+                yield operation
+
+        return unseen
 
     def shape_of(self, output: RawOutput) -> tuple[int | None, ...] | None:
         rank = checked(api().TF_GraphGetTensorNumDims, self.pointer, output)
@@ -179,10 +187,12 @@ class RawGraph:
 
 
 def op_def(name: str) -> bytes | None:
+    """Return the OpDef of a registered op, or None."""
     return _op_def(RawGraph(), name)
 
 
 def unregistered(names: Iterable[str]) -> set[str]:
+    """Return those of `names` that are no registered op."""
     empty = RawGraph()
     return {name for name in names if _op_def(empty, name) is None}
 

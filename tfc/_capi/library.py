@@ -6,7 +6,6 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,46 +15,19 @@ from tfc._capi._declarations import ffi
 from tfc._formats import cache, versions
 from tfc.errors import LibraryError
 
+ONEDNN_VARIABLE = "TF_ENABLE_ONEDNN_OPTS"
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+# The settings that libtensorflow starts with, which it takes only from the environment.
 _DEFAULTS = {
     _LOG_LEVEL: "3",
     # Some kernels of oneDNN's rewrite give wrong results, and one corrupts memory.
-    "TF_ENABLE_ONEDNN_OPTS": "0",
+    ONEDNN_VARIABLE: "0",
     # Otherwise the thread that starts a oneDNN kernel sleeps through it, and is slow to wake.
     "TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "true",
 }
+_CONDA_RUNTIME = ("libstdc++.so.6", "libcrypto.so.3", "libssl.so.3")
+_ONEDNN_IS_ON = "_ZN10tensorflow12IsMKLEnabledEv"  # The C API does not say.
 _USES_CALLER_THREAD = "_ZN10tensorflow25ThreadPoolUseCallerThreadEv"
-
-
-@contextlib.contextmanager
-def in_environment() -> Iterator[None]:
-    """Set each variable that the user has not, for C code alone, and then put it back."""
-    unset = [name for name in _DEFAULTS if not os.environ.get(name)]
-    try:
-        for name in unset:
-            os.putenv(name, _DEFAULTS[name])
-        yield
-    finally:
-        for name in unset:
-            if name in os.environ:
-                os.putenv(name, os.environ[name])
-            else:
-                os.unsetenv(name)
-
-
-def have_read(library: system.Handle, *, is_new: bool) -> None:
-    """Make the library read now what it would read on first use. It reads each variable once."""
-    onednn_is_enabled(library)
-    system.ask(library, _USES_CALLER_THREAD)
-    if is_new and not os.environ.get(_LOG_LEVEL):  # Otherwise the message might be shown.
-        # Some builds have a logger in each file.
-        for file in filter(None, [library, system.loaded(lookup.FRAMEWORK)]):
-            if log := system.function(file, "TF_Log", "void(*)(int, const char *, ...)"):
-                log(0, b"")
-
-
-def onednn_is_enabled(library: system.Handle) -> bool:
-    return system.ask(library, "_ZN10tensorflow12IsMKLEnabledEv")  # The C API does not say.
 
 
 class LibraryInfo(NamedTuple):
@@ -74,8 +46,6 @@ class Library(NamedTuple):
     info: LibraryInfo
 
 
-_CONDA_RUNTIME = ("libstdc++.so.6", "libcrypto.so.3", "libssl.so.3")
-
 _loaded: Library | None = None
 _lock = threading.RLock()
 os.register_at_fork(
@@ -93,6 +63,7 @@ def library_info() -> LibraryInfo:
 
 
 def load_library() -> Library:
+    """Return the library, which the first call finds and opens."""
     global _loaded
     with _lock:
         if _loaded is None:
@@ -102,11 +73,17 @@ def load_library() -> Library:
 
 
 @functools.cache
-def preload_runtime() -> None:
-    """Call this before importing NumPy, which would load the system's C++ runtime and OpenSSL.
+def onednn_is_on() -> bool:
+    """Tell whether TensorFlow puts oneDNN's kernels in the place of its own."""
+    return system.ask(system.load(Path(library_info().path)), _ONEDNN_IS_ON)
 
-    The first copy of each serves the whole process, and a conda build needs the newer ones that
-    lie beside it. This loads those, and not libtensorflow itself.
+
+@functools.cache
+def preload_runtime() -> None:
+    """Load the C++ runtime and OpenSSL that lie beside a conda build, which needs those.
+
+    Call this before importing NumPy, which would load the system's older ones. The first copy of
+    each serves the whole process.
     """
     places = [named] if (named := lookup.named_by_user()) else lookup.in_folders()
     library = next((place.library for place in places if place.library), None)
@@ -114,13 +91,13 @@ def preload_runtime() -> None:
         return
     for name in _CONDA_RUNTIME:
         if not system.loaded(name):
-            with suppress(OSError):  # If it matters, loading libtensorflow will explain.
+            with contextlib.suppress(OSError):  # If it matters, loading libtensorflow will explain.
                 system.load(library.resolve().with_name(name))
 
 
 def _find_and_open() -> Library:
     in_process = lookup.in_process()
-    places: Iterable[lookup.Place]
+    places: Iterable[lookup.Candidate]
     if named := lookup.named_by_user():
         places = [_reconcile(named, in_process)]
         remedy = f"Correct or unset {lookup.VARIABLE}; `tfc install` fetches a library."
@@ -142,7 +119,7 @@ def _find_and_open() -> Library:
     raise LibraryError("\n  ".join(["cannot load libtensorflow:", *failures]) + f"\n{remedy}")
 
 
-def _reconcile(named: lookup.Place, in_process: lookup.Place) -> lookup.Place:
+def _reconcile(named: lookup.Candidate, in_process: lookup.Candidate) -> lookup.Candidate:
     """Refuse a second build, which would fail to load or crash the process."""
     folder = in_process.library.parent if in_process.library else lookup.loaded_folder()
     if not (named.library and folder):
@@ -157,9 +134,9 @@ def _reconcile(named: lookup.Place, in_process: lookup.Place) -> lookup.Place:
 
 def _open(library: Path, source: str) -> Library:
     is_new = not lookup.loaded_folder()
-    with in_environment():
+    with _defaults_in_environment():
         handle = system.load(library)
-        have_read(handle, is_new=is_new)
+        _have_defaults_read(handle, is_new=is_new)
     if not (path := _main_file(library, handle)):
         raise OSError(f"{library} is not libtensorflow's main file: it has no TF_Version")
     functions = ffi.dlopen(handle)
@@ -175,6 +152,33 @@ def _open(library: Path, source: str) -> Library:
         f"{path} ({source}) is libtensorflow {version}, {flaw}. Run `tfc install`, set "
         f"{lookup.VARIABLE} to the folder that it prints, and start Python again."
     )
+
+
+@contextlib.contextmanager
+def _defaults_in_environment() -> Iterator[None]:
+    """Set each variable that the user has not, for C code alone, and then put it back."""
+    unset = [name for name in _DEFAULTS if not os.environ.get(name)]
+    try:
+        for name in unset:
+            os.putenv(name, _DEFAULTS[name])
+        yield
+    finally:
+        for name in unset:
+            if name in os.environ:
+                os.putenv(name, os.environ[name])
+            else:
+                os.unsetenv(name)
+
+
+def _have_defaults_read(library: system.Handle, *, is_new: bool) -> None:
+    """Make the library read now what it would read on first use. It reads each variable once."""
+    system.ask(library, _ONEDNN_IS_ON)
+    system.ask(library, _USES_CALLER_THREAD)
+    if is_new and not os.environ.get(_LOG_LEVEL):  # Otherwise the message might be shown.
+        # Some builds have a logger in each file.
+        for file in filter(None, [library, system.loaded(lookup.FRAMEWORK)]):
+            if log := system.function(file, "TF_Log", "void(*)(int, const char *, ...)"):
+                log(0, b"")
 
 
 def _main_file(library: Path, handle: system.Handle) -> Path | None:

@@ -20,7 +20,9 @@ PROCESS = "already loaded"
 SYSTEM = "system loader"
 
 
-class Place(NamedTuple):
+class Candidate(NamedTuple):
+    """One place that was looked in, with the library that is there or the reason for none."""
+
     source: str
     library: Path | None
     """A bare name is for the system loader to find."""
@@ -33,50 +35,54 @@ def loaded_folder() -> Path | None:
     return framework.parent if framework else None
 
 
-def _in_folder(source: str, folder: Path) -> Place:
-    return Place(source, cache.library_in(folder), f"no libtensorflow in {folder}")
+def _in_folder(source: str, folder: Path) -> Candidate:
+    return Candidate(source, cache.library_in(folder), f"no libtensorflow in {folder}")
 
 
-def named_by_user() -> Place | None:
+def named_by_user() -> Candidate | None:
     if not (setting := os.environ.get(VARIABLE)):
         return None
     path = Path(setting).absolute()
     if os.path.isdir(path):  # noqa: PTH112  Path.is_dir raises where we may not look.
         return _in_folder(VARIABLE, path)
-    return Place(VARIABLE, path if os.access(path, os.F_OK) else None, f"{path} does not exist")
+    return Candidate(VARIABLE, path if os.access(path, os.F_OK) else None, f"{path} does not exist")
 
 
-def in_process() -> Place:
+def in_process() -> Candidate:
     for name in cache.LIBRARY_NAMES:
         if library := system.file_defining(system.loaded(name), "TF_Version"):
-            return Place(PROCESS, library)
+            return Candidate(PROCESS, library)
     folder = loaded_folder()
-    return _in_folder(PROCESS, folder) if folder else Place(PROCESS, None, "none in this process")
+    return (
+        _in_folder(PROCESS, folder) if folder else Candidate(PROCESS, None, "none in this process")
+    )
 
 
-def _in_cache() -> Place:
+def _in_cache() -> Candidate:
     if install := cache.current_install():
         return _in_folder("cache", install)
     try:
-        return Place("cache", None, f"nothing installed in {cache.cache_folder()}")
+        return Candidate("cache", None, f"nothing installed in {cache.cache_folder()}")
     except RuntimeError:
-        return Place("cache", None, "no home folder, and TFC_HOME is not set")
+        return Candidate("cache", None, "no home folder, and TFC_HOME is not set")
 
 
-def in_folders() -> Iterator[Place]:
+def in_folders() -> Iterator[Candidate]:
     package = PathFinder.find_spec("tensorflow")
     if package and package.origin:
         yield _in_folder("tensorflow package", Path(package.origin).parent)
     else:
-        yield Place("tensorflow package", None, "not installed")
+        yield Candidate("tensorflow package", None, "not installed")
 
     yield _in_cache()
 
-    prefix = os.environ.get("CONDA_PREFIX")
-    yield _in_folder("conda", Path(prefix)) if prefix else Place("conda", None, "no active prefix")
+    if prefix := os.environ.get("CONDA_PREFIX"):
+        yield _in_folder("conda", Path(prefix))
+    else:
+        yield Candidate("conda", None, "no active prefix")
 
 
-def on_disk() -> Iterator[Place]:
+def on_disk() -> Iterator[Candidate]:
     yield from in_folders()
     for name in cache.LIBRARY_NAMES:
-        yield Place(SYSTEM, Path(name))
+        yield Candidate(SYSTEM, Path(name))

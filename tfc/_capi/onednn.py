@@ -1,85 +1,116 @@
-"""Whether TensorFlow puts oneDNN's kernels in the place of its own, and what tfc does if so.
+"""Hiding ops from oneDNN's rewrite, where it is on and the user has not asked for it.
 
-With oneDNN on, TensorFlow fuses ops into kernels that corrupt memory, lose a NaN, or ignore an
-attribute. So nothing may then be fused: not by a session, not by the eager context, and not by a
-call of a function, which has settings of its own.
+tfc starts the library with the rewrite off, but a `tensorflow` that was imported first has turned
+it on for a recent processor. Its kernels give an empty convolution the shape of its input, ignore a
+Pad of the batch axis before one, and do not spread a NaN through a Softmax.
+
+No setting, device or attribute exempts a session or a node, and turning the rewrite off would break
+what `tensorflow` has already fused for it. But it does not look inside a function that is called by
+its name and not inlined. So TensorFlow is given such a call in place of each of those ops.
 """
 
 import functools
+import os
+import threading
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
-from tfc._capi import library, system
-from tfc._capi.library import library_info
+from tfc._capi.graph import RawGraph, RawOperation, RawOutput, name_of
+from tfc._capi.library import ONEDNN_VARIABLE, onednn_is_on
 from tfc._formats import protos
+from tfc._formats.graphs import functions_of, node_of, nodes_of
 from tfc._formats.protos import Message
 
-_CALL = "PartitionedCall"
-_CALLS = (_CALL, f"Stateful{_CALL}")
+# The number of each op's inputs, and the name of its output. All have the dtype T.
+HIDDEN_OPS = {
+    "Conv2D": (2, "output"),
+    "Conv3D": (2, "output"),
+    "DepthwiseConv2dNative": (2, "output"),
+    "Softmax": (1, "softmax"),
+}
+_CONTROL = -1
 
 
 @functools.cache
-def onednn_is_on() -> bool:
-    return library.onednn_is_enabled(system.load(Path(library_info().path)))
+def hides_ops() -> bool:
+    """Tell whether the rewrite is on, though the user has not asked for it."""
+    return onednn_is_on() and not os.environ.get(ONEDNN_VARIABLE)
 
 
-def turn_fusion_off(settings: Message) -> None:
-    """Change a ConfigProto so that TensorFlow joins no ops into one kernel."""
-    settings.graph_options.rewrite_options.remapping = 2  # RewriterConfig.OFF
+def function_for(node: Message) -> Message:
+    """Return a FunctionDef that does what `node` does, and has a name that only equal ones have."""
+    import hashlib  # It loads OpenSSL, which most programs can do without.
+
+    count, output = HIDDEN_OPS[node.op]
+    dtype, inputs = node.attr["T"].type, [f"operand_{place}" for place in range(count)]
+    attributes = {key: value for key, value in node.attr.items() if key != "_class"}
+    name = f"{node.name}/{node.op}"  # For errors, which name the node.
+    function = protos.new(
+        "FunctionDef",
+        signature={
+            "input_arg": [{"name": key, "type": dtype} for key in inputs],
+            "output_arg": [{"name": output, "type": dtype}],
+        },
+        node_def=[protos.new("NodeDef", name=name, op=node.op, input=inputs, attr=attributes)],
+        ret={output: f"{name}:{output}:0"},
+    )
+    function.signature.name = f"{node.op}_{hashlib.sha256(protos.serialize(function)).hexdigest()}"
+    return function
 
 
-def safe_config(config: bytes) -> bytes:
-    """Return the ConfigProto to give TensorFlow in place of `config`."""
-    if not onednn_is_on():
-        return config
-    settings = protos.parse("ConfigProto", config)
-    turn_fusion_off(settings)
-    return protos.serialize(settings)
-
-
-def safe_attributes(op: str, attributes: Mapping[str, bytes]) -> Mapping[str, bytes]:
-    """Return the AttrValues to give TensorFlow for a node or an eager op."""
-    if op not in _CALLS or not onednn_is_on():
-        return attributes
-    node = protos.new("NodeDef", op=op)
-    for name, value in attributes.items():
-        node.attr[name].ParseFromString(value)
-    _unfuse_calls([node])
-    return {name: protos.serialize(value) for name, value in node.attr.items()}
-
-
-def safe_function_def(data: bytes) -> bytes:
-    if not _has_calls_to_change(data):
-        return data
-    function = protos.parse("FunctionDef", data)
-    _unfuse_calls(function.node_def)
-    return protos.serialize(function)
-
-
-def safe_graph_def(data: bytes) -> bytes:
-    if not _has_calls_to_change(data):
-        return data
-    try:
-        graph = protos.parse("GraphDef", data)
-        for nodes in graph.node, *(function.node_def for function in graph.library.function):
-            _unfuse_calls(nodes)
-    except ValueError:
-        return data  # For TensorFlow to refuse, as it does with oneDNN off.
-    return protos.serialize(graph)
-
-
-def _has_calls_to_change(data: bytes) -> bool:
-    return onednn_is_on() and _CALL.encode() in data
-
-
-def _unfuse_calls(nodes: Iterable[Message]) -> None:
+def hide(nodes: Iterable[Message]) -> dict[str, Message]:
+    """Turn the `HIDDEN_OPS` among `nodes` into calls, and return the FunctionDefs of those."""
+    functions = {}
     for node in nodes:
-        if node.op in _CALLS:
-            settings = protos.parse("ConfigProto", node.attr["config_proto"].s)
-            if older := node.attr["config"].s:  # A RewriterConfig. A call may not have both.
-                settings.graph_options.rewrite_options.CopyFrom(
-                    protos.parse("RewriterConfig", older)
-                )
-            turn_fusion_off(settings)
-            node.attr["config"].s = b""
-            node.attr["config_proto"].s = protos.serialize(settings)
+        if node.op in HIDDEN_OPS and not any(value.placeholder for value in node.attr.values()):
+            function = function_for(node)
+            function.attr["_noinline"].b = True
+            functions[function.signature.name] = function
+            node.op = function.signature.name
+            for key in [key for key in node.attr if not key.startswith("_")]:
+                del node.attr[key]
+    return functions
+
+
+class HiddenCopy:
+    """The copy of a graph that a session runs, so that users see and save only their own.
+
+    It catches up with the original whenever it is asked for a node that it lacks.
+    """
+
+    def __init__(self, original: RawGraph) -> None:
+        self.graph, self._original = RawGraph(), original
+        self._lock = threading.Lock()
+
+    def operation(self, original: RawOperation) -> RawOperation:
+        """Return the copy of a node."""
+        with self._lock:
+            if not self.graph.find(name := name_of(original)):
+                self._catch_up()
+            return self.graph.find(name)
+
+    def _catch_up(self) -> None:
+        graph_def = protos.parse("GraphDef", self._original.to_graph_def())
+        old = {name_of(operation): operation for operation in self.graph.operations()}
+        if old:
+            new = [node for node in graph_def.node if node.name not in old]
+            graph_def = protos.new(
+                "GraphDef", node=new, library=graph_def.library, versions=graph_def.versions
+            )
+            for node in graph_def.node:
+                node.attr.pop("_class", None)  # An import cannot colocate with an earlier node.
+        known, hidden = functions_of(graph_def), hide(nodes_of(graph_def))
+        graph_def.library.function.extend(hidden[name] for name in hidden.keys() - known)
+        links = _links(graph_def.node, old)
+        self.graph.import_graph_def(protos.serialize(graph_def), "", links)
+
+
+def _links(
+    nodes: Iterable[Message], old: Mapping[str, RawOperation]
+) -> dict[tuple[str, int], RawOutput]:
+    """Return the input map that joins `nodes` to the `old` ones that they read or wait for."""
+    links = {}
+    for reference in (reference for node in nodes for reference in node.input):
+        if (name := node_of(reference)) in old:
+            index = _CONTROL if reference[0] == "^" else int(reference.partition(":")[2] or 0)
+            links[name, index] = old[name], index
+    return links

@@ -1,17 +1,14 @@
-"""The C API's sessions and eager context, and the GPU settings that the first of them fixes.
-
-TensorFlow makes one allocator for each GPU, and ignores what later sessions ask of it.
-"""
+"""The C API's sessions and eager context, and the GPU settings that the first of them fixes."""
 
 import functools
 import os
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from tfc._capi import native, system, threads
+from tfc._capi import native, onednn, system, threads
 from tfc._capi._declarations import ffi
 from tfc._capi.calls import (
     Pointer,
@@ -25,36 +22,43 @@ from tfc._capi.calls import (
     release_at,
     text_of,
 )
+from tfc._capi.fusion import safe_attributes, safe_config
 from tfc._capi.graph import RawGraph, RawOperation, RawOutput
 from tfc._capi.library import library_info
-from tfc._capi.onednn import safe_config
 from tfc._formats import cache, protos
 from tfc._formats.protos import Message
 
 _DELETE_SESSION = release_at(native.DELETE_SESSION)
 
 
-def _options(config: bytes) -> Pointer:
-    options = create(api().TF_NewSessionOptions, release=api().TF_DeleteSessionOptions)
-    checked(api().TF_SetConfig, options, config, len(config))
-    return options
-
-
 class RawSession:
-    """Owns a TF_Session, which is deleted once it is closed or dropped and its last run ends."""
+    """Owns a TF_Session, which is deleted once it is closed or dropped and its last run ends.
 
-    def __init__(self, pointer: Pointer, graph: RawGraph, *, is_inline: bool = False) -> None:
-        self._graph = graph
+    `is_inline` says whether the ConfigProto `config` has the ops run on the caller's thread.
+    """
+
+    def __init__(self, graph: RawGraph, config: bytes, *, is_inline: bool = False) -> None:
+        lib, config = api(), safe_config(config)
+        self._copy = onednn.HiddenCopy(graph) if onednn.hides_ops() else None
+        self._graph = self._copy.graph if self._copy else graph
+        options = create(lib.TF_NewSessionOptions, release=lib.TF_DeleteSessionOptions)
+        checked(lib.TF_SetConfig, options, config, len(config))
+        pointer = checked(lib.TF_NewSession, self._graph.pointer, options, release=_DELETE_SESSION)
         self._busy = threading.Lock()  # Held until the last run of a closed session ends.
         self._busy.acquire()
         self._gate = native.SessionGate(address_of(pointer), pointer, self._busy.release, is_inline)
 
-    @classmethod
-    def of_graph(cls, graph: RawGraph, config: bytes, *, is_inline: bool = False) -> Self:
-        """`is_inline` says whether `config` has the ops run on the caller's thread."""
-        options = _options(safe_config(config))
-        pointer = checked(api().TF_NewSession, graph.pointer, options, release=_DELETE_SESSION)
-        return cls(pointer, graph, is_inline=is_inline)
+    def _as_run(self, *lists: list[Any]) -> Sequence[list[Any]]:
+        """Return lists of outputs or operations as the graph that is really run has them."""
+        if not (copy := self._copy):
+            return lists
+
+        def copied(end: Any) -> Any:
+            if isinstance(end, tuple):
+                return copy.operation(end[0]), end[1]
+            return copy.operation(end)
+
+        return [[*map(copied, ends)] for ends in lists]
 
     @property
     def closed(self) -> bool:
@@ -97,7 +101,8 @@ class RawSession:
         targets: list[RawOperation],
         hooks: tuple[Callable[[native.RawStep], None], Callable[[], bool]],
     ) -> native.RawStep:
-        """`feed_checks` has each feed's dtype, shape and label. `RawStep` explains the `hooks`."""
+        """Prepare a run. `feed_checks` has each feed's dtype, shape and label; see `RawStep`."""
+        feeds, fetches, targets = self._as_run(feeds, fetches, targets)
         arrays = (
             ffi.new("TF_Output[]", feeds),
             ffi.new("TF_Output[]", fetches),
@@ -112,6 +117,7 @@ class RawSession:
     def start_partial_run(
         self, feeds: list[RawOutput], fetches: list[RawOutput], targets: list[RawOperation]
     ) -> Pointer:
+        feeds, fetches, targets = self._as_run(feeds, fetches, targets)
         handle = own(ffi.new("const char **"), release_at(native.DELETE_PARTIAL_RUN))
         lists = (feeds, len(feeds), fetches, len(fetches), targets, len(targets))
         checked(api().TF_SessionPRunSetup, self._gate.pin(), *lists, handle)
@@ -138,7 +144,7 @@ class RunExtras:
         return bytes_of(self._metadata)
 
 
-_SETTINGS = {
+_GPU_SETTINGS = {
     "visible_device_list": "visible_devices",
     "per_process_gpu_memory_fraction": "gpu_memory_fraction",
     "allow_growth": "gpu_memory_growth",
@@ -149,25 +155,28 @@ _first: dict[str, bytes] = {}
 _checked: dict[str, Message] = {}
 
 
-def fix_options(config: Message) -> Message:
-    """Return the process's GPUOptions, which are those of the ConfigProto if it is the first."""
+def _fix_gpu_options(config: Message) -> Message:
+    """Return the process's GPUOptions, which are those of the ConfigProto if it is the first.
+
+    TensorFlow makes one allocator for each GPU, and ignores what later sessions ask of it.
+    """
     options = _first.setdefault("options", protos.serialize(config.gpu_options))
     return protos.parse("GPUOptions", options)
 
 
-def note_session(config: Message, growth: bool | None) -> str | None:
-    """Call this before making a session. Returns a warning if its settings come too late.
+def void_gpu_settings(config: Message, growth: bool | None) -> str | None:
+    """Fix the GPU settings for a new session, or return a warning if they come too late.
 
     `growth` is the user's own setting, since a ConfigProto cannot tell "off" from "not set".
     """
     if config.device_count.get("GPU") == 0:
         return None
-    fixed = fix_options(config)
-    asked = {field: getattr(config.gpu_options, field) or None for field in _SETTINGS}
+    fixed = _fix_gpu_options(config)
+    asked = {field: getattr(config.gpu_options, field) or None for field in _GPU_SETTINGS}
     asked["allow_growth"] = asked["allow_growth"] or growth
     void = [
         name
-        for field, name in _SETTINGS.items()
+        for field, name in _GPU_SETTINGS.items()
         if asked[field] not in (None, getattr(fixed, field))
     ]
     if not void:
@@ -187,7 +196,7 @@ def warn_if_on_cpu(config: Message) -> None:
     folder = Path(library_info().path).parent
     if not (os.path.lexists(folder.parent / cache.CUDA) and (folder / cache.RECEIPT).exists()):
         return
-    session = RawSession.of_graph(RawGraph(), protos.serialize(config))
+    session = RawSession(RawGraph(), protos.serialize(config))
     if all(kind != "GPU" for _, kind, _ in session.devices()):
         warnings.warn(
             f"the library in {folder} was installed for a GPU, but runs on the CPU: "
@@ -222,7 +231,7 @@ def _context_options() -> Pointer:
     # As in sessions, so that a function made for a GPU runs where there is none.
     message = protos.new("ConfigProto", allow_soft_placement=True)
     # TensorFlow would refuse to number the GPUs otherwise than an earlier session did.
-    message.gpu_options.CopyFrom(fix_options(message))
+    message.gpu_options.CopyFrom(_fix_gpu_options(message))
     warn_if_on_cpu(message)
     config = safe_config(protos.serialize(message))
     checked(api().TFE_ContextOptionsSetConfig, options, config, len(config))
@@ -230,8 +239,11 @@ def _context_options() -> Pointer:
 
 
 @functools.cache
-def context() -> int:
-    """Return the address of the context. The first call starts TensorFlow's threads."""
+def eager_context() -> int:
+    """Return the address of the one eager context. The first call starts TensorFlow's threads.
+
+    It is never deleted, so no handle can outlive it.
+    """
     api()
     threads.note_start(0)
     with _lock:
@@ -241,7 +253,30 @@ def context() -> int:
 
 
 @functools.cache
-def add_function_def(definition: bytes) -> None:
+def add_eager_function(definition: bytes) -> None:
+    """Give the eager context a FunctionDef."""
     threads.note_start(0)
-    pointer = ffi.cast("TFE_Context *", context())
-    checked(api().TFE_ContextAddFunctionDef, pointer, definition, len(definition))
+    if onednn.hides_ops():
+        function = protos.parse("FunctionDef", definition)
+        for hidden in onednn.hide(function.node_def).values():
+            _add_function(protos.serialize(hidden))
+        definition = protos.serialize(function)
+    _add_function(definition)
+
+
+def _add_function(definition: bytes) -> None:
+    context = ffi.cast("TFE_Context *", eager_context())
+    checked(api().TFE_ContextAddFunctionDef, context, definition, len(definition))
+
+
+def eager_executor(op: str, attributes: Mapping[str, bytes], device: str) -> Callable[..., Any]:
+    """Return what runs `op`, given a tuple of handles and the number of its outputs."""
+    if op in onednn.HIDDEN_OPS and onednn.hides_ops():
+        # The rewrite does look inside the outermost function, so the op is hidden in this in turn.
+        function = onednn.function_for(protos.node_def(op, attributes))
+        op, attributes = f"{function.signature.name}_eager", {}
+        function.signature.name = op
+        add_eager_function(protos.serialize(function))
+    pairs = safe_attributes(op, attributes).items()
+    flat = tuple(part for name, value in pairs for part in (name.encode(), value))
+    return functools.partial(native.execute_op, eager_context(), op.encode(), device.encode(), flat)

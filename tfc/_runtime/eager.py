@@ -19,7 +19,6 @@ from tfc import errors
 from tfc._capi import graph, native, session
 from tfc._capi.calls import check_hooks, native_hook
 from tfc._capi.native import MAX_RANK, HandleBase
-from tfc._capi.onednn import safe_attributes
 from tfc._formats.dtypes import DType, resource
 from tfc._runtime.graph.dependencies import changes_state, takes_memory
 from tfc._runtime.ops.call import OpCall, device_name
@@ -231,12 +230,9 @@ def _executor(call: OpCall, device: str) -> _Plan:
 
 
 def _unguarded(call: OpCall, device: str) -> _Plan:
-    linked = safe_attributes(call.op.name, call.link(_functions, session.add_function_def))
     op, counts = call.op, call.output_counts
-    attrs = tuple(chain(*((name.encode(), value) for name, value in linked.items())))
-    execute = functools.partial(
-        native.execute_op, session.context(), op.name.encode(), device.encode(), attrs
-    )
+    linked = call.link(_functions, session.add_eager_function)
+    execute = session.eager_executor(op.name, linked, device)
     if counts == [None]:
         return lambda inputs: execute(inputs, 1)[0]
     total = sum(1 if count is None else count for count in counts)
@@ -292,7 +288,7 @@ class EagerTensor(native.HandleBase, Operators, ValueProtocols):
 
     def to(self, device: str) -> Self:
         """Return the value on `device`, such as ``"CPU:0"`` or ``"GPU:0"``."""
-        return native.copy_to_device(self, session.context(), device_name(device))
+        return native.copy_to_device(self, session.eager_context(), device_name(device))
 
     @property
     def size(self) -> int:

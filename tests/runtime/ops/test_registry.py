@@ -94,15 +94,15 @@ def test_running_a_model_and_an_op_reads_only_what_it_needs():
         import json, sys
         import numpy as np
         import tfc
-        from tfc._capi import registry
+        from tfc._capi import graph
 
         called = set()
         sys.setprofile(lambda frame, *_: called.add(frame.f_code))
         tfc.load("examples/digits/model")(pixels=np.zeros((1, 8, 8)))
-        facts = ["tfc._runtime.eager" in sys.modules, registry.op_list.__code__ in called]
+        facts = ["tfc._runtime.eager" in sys.modules, graph.op_list.__code__ in called]
         tfc.ops.AddV2(1, 2)
-        facts.append(registry.op_list.__code__ in called)
+        facts.append(graph.op_list.__code__ in called)
         dir(tfc.ops)
-        print(json.dumps([*facts, registry.op_list.__code__ in called]))
+        print(json.dumps([*facts, graph.op_list.__code__ in called]))
     """
     assert json.loads(run_python(code, cwd=ROOT)) == [False, False, False, True]

@@ -1,6 +1,7 @@
-"""A child that runs what oneDNN's fused kernels get wrong, in every way, and prints JSON."""
+"""A child that runs what oneDNN's kernels get wrong, in every way, and prints JSON."""
 
 import json
+import os
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -49,15 +50,35 @@ CASES = {
 }
 
 
-def graph_of(build):
+def convolved(ops, x):
+    return ops.Conv2D(x, np.ones((3, 3, 2, 8), "float32"), STRIDES, "VALID")
+
+
+def depthwise(ops, x):
+    return ops.DepthwiseConv2dNative(x, np.ones((3, 3, 2, 1), "float32"), STRIDES, "VALID")
+
+
+def padded_batch(ops, x):
+    return convolved(ops, ops.Pad(x, [[1, 1], [0, 0], [0, 0], [0, 0]]))
+
+
+UNFUSED_CASES = {
+    "empty": (convolved, np.ones((0, 8, 8, 2), "float32")),
+    "empty_depthwise": (depthwise, np.ones((0, 8, 8, 2), "float32")),
+    "padded_batch": (padded_batch, np.ones((1, 3, 3, 2), "float32")),
+    "softmax": (lambda ops, x: ops.Softmax(x), np.array([[1, np.nan, 2]], "float32")),
+}
+
+
+def graph_of(build, shape=IMAGE.shape):
     graph = tfc.Graph()
-    x = graph.ops.Placeholder(tfc.float32, IMAGE.shape, name="x")
+    x = graph.ops.Placeholder(tfc.float32, shape, name="x")
     return graph, x, graph.ops.Identity(build(graph.ops, x), name="y")
 
 
-def calling(build):
+def calling(build, shape):
     """Return what builds a call of `build` as a function."""
-    graph, x, y = graph_of(build)
+    graph, x, y = graph_of(build, shape)
     function = graph.to_function("inner", [x], [y])
     return lambda ops, x: ops.StatefulPartitionedCall([x], [tfc.float32], function)[0]
 
@@ -67,12 +88,17 @@ def in_session(graph, config=None):
     return lambda value: step(value)[0].numpy()
 
 
-def in_grown_session(build):
+def in_grown_session(build, shape):
     graph = tfc.Graph()
-    x, session = graph.ops.Placeholder(tfc.float32, IMAGE.shape), tfc.Session(graph)
-    session.run(-x, {x: IMAGE})
-    y = graph.ops.Identity(build(graph.ops, x))
+    x, session = graph.ops.Placeholder(tfc.float32, shape), tfc.Session(graph)
+    session.run(earlier := -x, {x: IMAGE})
+    y = graph.ops.Identity(build(graph.ops, x), control_inputs=[earlier])
     return lambda value: session.run(y, {x: value})
+
+
+def in_partial_run(graph, x, y):
+    session = tfc.Session(graph)
+    return lambda value: session.partial_run([x], [y]).run(y, {x: value})
 
 
 def not_inlined():
@@ -91,13 +117,15 @@ def as_exported(graph):
     return protos.serialize(graph_def)
 
 
-def ways(build, folder):
-    nested = graph_of(calling(calling(build)))[0]
+def ways(build, folder, shape=IMAGE.shape):
+    call = calling(calling(build, shape), shape)
+    nested = graph_of(call, shape)[0]
     (path := folder / "graph.pb").write_bytes(as_exported(nested))
-    model, call = tfc.load(path), calling(calling(build))
+    model = tfc.load(path)
     return {
-        "in a session": in_session(graph_of(build)[0]),
-        "in a session whose graph grew": in_grown_session(build),
+        "in a session": in_session(graph_of(build, shape)[0]),
+        "in a session whose graph grew": in_grown_session(build, shape),
+        "in a partial run": in_partial_run(*graph_of(build, shape)),
         "in a model": lambda value: model(x=value)["y"].numpy(),
         "in a call": in_session(nested, not_inlined()),
         "in an imported call": in_session(tfc.Graph.load(path), not_inlined()),
@@ -111,10 +139,25 @@ def minima(run, value):
         return sorted({f"{result.min():.3f}" for result in pool.map(run, [value] * 60)})
 
 
-if __name__ == "__main__":
+def shape_and_values(run, value):
+    result = run(value)
+    return f"{result.shape} {np.unique(result).tolist()}"
+
+
+def results(cases, shape, describe):
     found = {}
-    for case, (build, value) in CASES.items():
+    for case, (build, value) in cases.items():
         with tempfile.TemporaryDirectory() as folder:
-            runs = ways(build, Path(folder))
-            found[case] = {way: minima(run, value) for way, run in runs.items()}
-    json.dump(found, sys.stdout)
+            runs = ways(build, Path(folder), shape)
+            found[case] = {way: describe(run, value) for way, run in runs.items()}
+    return found
+
+
+if __name__ == "__main__":
+    if "unasked" in sys.argv:
+        # This leaves the state in which an earlier `import tensorflow` does on a recent processor.
+        tfc.library_info()
+        del os.environ["TF_ENABLE_ONEDNN_OPTS"]
+        json.dump(results(UNFUSED_CASES, None, shape_and_values), sys.stdout)
+    else:
+        json.dump(results(CASES, IMAGE.shape, minima), sys.stdout)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tfc
+from tests.runtime.session import kernel_cases
 from tests.support import ROOT, run, run_python, tf
 
 
@@ -76,3 +77,40 @@ def export_grouped(folder):
 def test_a_grouped_convolution_in_a_function_of_a_model_may_have_a_bias(oracle, tmp_path):
     oracle(export_grouped, str(tmp_path))
     assert tfc.load(tmp_path)(x=np.ones((1, 3, 3, 2), "f"))["y"].tolist() == [[[[-10, -11]]]]
+
+
+def grouped(ops, x):
+    product = ops.Conv2D(x, np.ones((3, 3, 1, 2), "f"), [1, 1, 1, 1], "VALID")
+    return -ops.BiasAdd(product, [1.0, 2.0])
+
+
+def test_a_grouped_convolution_with_unknown_channels_may_have_a_bias(tmp_path):
+    runs = kernel_cases.ways(grouped, tmp_path, shape=None)
+    found = {way: run(np.ones((1, 3, 3, 2), "f")).tolist() for way, run in runs.items()}
+    assert found == dict.fromkeys(runs, [[[[-10, -11]]]])  # noqa: RUF024
+
+
+def test_a_convolution_whose_channels_are_known_is_still_fused():
+    code = """
+        import tfc
+        from tests.runtime.session.kernel_cases import IMAGE, biased, graph_of
+        graph, x, y = graph_of(biased)
+        print(*(op.type for op in tfc.Session(graph).trace(y, {x: IMAGE}).ops))
+    """
+    assert "_FusedConv2D" in run_python(code, env={"TF_ENABLE_ONEDNN_OPTS": 0}, cwd=ROOT)
+
+
+@pytest.mark.library("2.15")
+def test_results_are_right_if_the_library_started_with_onednn_on_by_itself():
+    command = sys.executable, "-m", "tests.runtime.session.kernel_cases", "unasked"
+    found = json.loads(run(*command, env={"TF_ENABLE_ONEDNN_OPTS": 1}, cwd=ROOT).stdout)
+    expected = {
+        "empty": "(0, 6, 6, 8) []",
+        "empty_depthwise": "(0, 6, 6, 2) []",
+        "padded_batch": "(3, 1, 1, 8) [0.0, 18.0]",
+        "softmax": "(1, 3) [nan]",
+    }
+    assert found.keys() == expected.keys()
+    for case, result in expected.items():
+        assert found[case]
+        assert found[case] == dict.fromkeys(found[case], result)

@@ -1,7 +1,7 @@
 """TensorFlow's protocol buffers. The protobuf runtime is imported on first use."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 Message: TypeAlias = Any
@@ -60,6 +60,12 @@ def parse_text(name: str, text: str, *, skip_unknown: bool = False) -> Message:
         )
     except (text_format.ParseError, RecursionError) as error:
         raise ValueError(f"the text is not a {name}: {str(error)[:300]}") from None
+
+
+def node_def(op: str, attributes: Mapping[str, bytes]) -> Message:
+    """Return a NodeDef, named as its op, with these serialized AttrValues."""
+    values = {name: parse("AttrValue", value) for name, value in attributes.items()}
+    return new("NodeDef", name=op, op=op, attr=values)
 
 
 def shape_message(shape: Iterable[int | None] | None) -> Message:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from tfc._capi import graph as capi
+from tfc._capi.fusion import safe_graph_def
 from tfc._capi.graph import RawGraph
-from tfc._capi.onednn import safe_graph_def
 from tfc._formats import model_files, protos
 from tfc._formats.model_files import StrPath
 from tfc._formats.suggest import choices, quoted

@@ -1,18 +1,14 @@
-"""Which nodes have no kernel here, or none once TensorFlow has fused them.
-
-That kernel corrupts memory when two threads run it at once, and ignores the slope of a LeakyRelu
-that follows it.
-"""
+"""Which nodes have no kernel here, and which TensorFlow would fuse into a faulty one."""
 
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from tfc._capi import graph as capi
-from tfc._capi.graph import kernel_list
+from tfc._capi.fusion import may_be_grouped
 from tfc._formats import protos
 from tfc._formats.dtypes import DType
 from tfc._formats.graphs import node_of, reach, with_bodies
-from tfc._formats.protos import Message, PartialShape
+from tfc._formats.protos import Message
 from tfc.errors import NotFoundError
 
 PYTHON_CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
@@ -34,7 +30,7 @@ _placeable: set[tuple[str, frozenset[tuple[str, int]], frozenset[str] | None]] =
 
 
 def kernels_of(op: str) -> list[Message]:
-    listed = protos.parse("KernelList", kernel_list(op)).kernel
+    listed = protos.parse("KernelList", capi.kernel_list(op)).kernel
     return [kernel for kernel in listed if not kernel.device_type.startswith(_COMPILED_DEVICES)]
 
 
@@ -79,44 +75,21 @@ def _takes(kernel: Message, codes: Mapping[str, int]) -> bool:
     )
 
 
-def has_grouped_convolution(
-    graph: capi.RawGraph, nodes: Iterable[Message], functions: Iterable[Message]
-) -> bool:
-    """Tell whether shapes show one, among the `nodes` of `graph` or in its `functions`."""
-    for node in nodes:
-        if node.op == "Conv2D":
-            images, weights = map(graph.shape_of, capi.inputs_of(graph.find(node.name)))
-            if _is_grouped(node, images, weights):
-                return True
-    return any(map(_is_in_function, functions))
+class GroupedConvolutions:
+    """Finds the convolutions of a growing graph that may be grouped, and so must not be fused."""
 
+    def __init__(self, graph: capi.RawGraph) -> None:
+        self._graph, self._unseen = graph, graph.cursor()
+        self._names: frozenset[str] = frozenset()
 
-def _is_in_function(function: Message) -> bool:
-    if not (convolutions := [node for node in function.node_def if node.op == "Conv2D"]):
-        return False
-    holders = {node.name: node for node in function.node_def}
-    for place, argument in enumerate(function.signature.input_arg):
-        holders[argument.name] = function.arg_attr.get(place)
-
-    def recorded_shape(reference: str) -> PartialShape:
-        holder = holders.get(node_of(reference))
-        if holder is None or "_output_shapes" not in holder.attr:
-            return None
-        # An op with several outputs that feed convolutions, such as Split, gives like shapes.
-        return next(map(protos.shape_of, holder.attr["_output_shapes"].list.shape), None)
-
-    return any(
-        _is_grouped(node, recorded_shape(node.input[0]), recorded_shape(node.input[1]))
-        for node in convolutions
-    )
-
-
-def _is_grouped(node: Message, images: PartialShape, weights: PartialShape) -> bool:
-    if not (images and weights and len(images) == len(weights) == 4):
-        return False
-    is_channels_first = "data_format" in node.attr and node.attr["data_format"].s == b"NCHW"
-    given, taken = images[1 if is_channels_first else 3], weights[2]
-    return bool(given and taken and given != taken)
+    def names(self) -> frozenset[str]:
+        """Return those found so far, after a look at any new nodes. One thread at a time."""
+        for raw in self._unseen():
+            if capi.type_of(raw) == "Conv2D":
+                node = protos.parse("NodeDef", capi.node_def_of(raw))
+                if may_be_grouped(node, *map(self._graph.shape_of, capi.inputs_of(raw))):
+                    self._names |= {node.name}
+        return self._names
 
 
 Nodes: TypeAlias = Mapping[str, tuple[str, Sequence[str]]]
@@ -129,7 +102,11 @@ _VARIABLES = frozenset({"ReadVariableOp", "Variable", "VariableV2"})
 
 
 def fusable_sums(nodes: Nodes) -> Iterator[tuple[str, int]]:
-    """Yield each such sum, with the place of its input that comes from the convolution."""
+    """Yield the sums that oneDNN would fuse with a convolution and its bias, and which input is it.
+
+    That kernel corrupts memory when two threads run it at once, and ignores the slope of a
+    LeakyRelu that follows it.
+    """
     readers: dict[str, list[str]] = {}
     for name, (_, sources) in nodes.items():
         for source in sources:

@@ -6,7 +6,7 @@ taken, the newcomers all get a suffix. It is a hash of them, so that they get th
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from tfc._capi.onednn import safe_function_def
+from tfc._capi.fusion import safe_function_def
 from tfc._formats import protos
 from tfc._formats.dtypes import DType, dtype_of_code
 from tfc._formats.graphs import callees, reach

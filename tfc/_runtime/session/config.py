@@ -213,12 +213,12 @@ def prepare_pools(config: Config) -> None:
             f"process fixed the pool at {fixed or 'one per core'}. Set it there, or start Python "
             "with TF_OVERRIDE_GLOBAL_THREADPOOL=1 to give each session its own pool."
         )
-    if too_late := session.note_session(message, config.gpu_memory_growth):
+    if too_late := session.void_gpu_settings(message, config.gpu_memory_growth):
         warn_caller(too_late)
     if is_inline(config):
         # If it were the one to start the shared pool, later sessions would get a single thread.
         message.inter_op_parallelism_threads = 0
-        RawSession.of_graph(RawGraph(), protos.serialize(message)).close()
+        RawSession(RawGraph(), protos.serialize(message)).close()
     session.warn_if_on_cpu(message)
 
 

@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 from tfc import errors
 from tfc._capi.graph import name_of
-from tfc._capi.onednn import turn_fusion_off
 from tfc._capi.session import RawSession, RunExtras
 from tfc._formats import protos
 from tfc._formats.description import SignatureSpec, TensorSpec
@@ -19,7 +18,7 @@ from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph, Operation, Output
 from tfc._runtime.graph.dependencies import function_defs, node_defs, unfed_placeholders, upstream
 from tfc._runtime.graph.graph import outputs_named
-from tfc._runtime.graph.kernels import has_grouped_convolution, unplaceable_ops
+from tfc._runtime.graph.kernels import GroupedConvolutions, unplaceable_ops
 from tfc._runtime.graph.operation import raw_ends, raw_graph
 from tfc._runtime.session.config import Config, is_inline, prepare_pools, run_options
 from tfc._runtime.session.ledger import Ledger, run_kind
@@ -99,6 +98,7 @@ class SessionCore:
         self.raw = self._open()
         self._unplaceable: set[str] | None = None
         self.ledger = Ledger(raw_graph(graph))
+        self._grouped = GroupedConvolutions(raw_graph(graph))
         self._lock = ProcessLock()
         self._named: dict[object, tuple[ResolvedRun, list[bool]]] = {}
 
@@ -110,7 +110,7 @@ class SessionCore:
 
     def _open(self) -> RawSession:
         graph, settings = raw_graph(self.graph), protos.serialize(self._settings)
-        return RawSession.of_graph(graph, settings, is_inline=is_inline(self.config))
+        return RawSession(graph, settings, is_inline=is_inline(self.config))
 
     def settle_placement(
         self, nodes: Collection[Message], functions: Mapping[str, Message]
@@ -125,20 +125,23 @@ class SessionCore:
                 device_types = [kind for _, kind, _ in self.raw.devices()]
                 if unplaceable := unplaceable_ops(nodes, functions, device_types):
                     self._settings.graph_options.place_pruned_graph = True
-                graph = raw_graph(self.graph)
-                if is_grouped := has_grouped_convolution(graph, nodes, functions.values()):
-                    turn_fusion_off(self._settings)
-                if unplaceable or is_grouped:
                     self.raw = self._open()
                 self.unset_variables = {n.name for n in nodes if n.op in _REFERENCE_VARIABLES}
                 self._unplaceable = unplaceable
             return self._unplaceable
 
-    def _prepare(self, given: Sequence[Output], ends: Sequence[Output | Operation]) -> None:
+    def _prepare(
+        self, given: Sequence[Output], fetches: Sequence[Output], targets: Sequence[Operation]
+    ) -> list[Operation]:
+        """Check a new kind of run, and return its targets with the nodes that must stay unfused."""
         if self._unplaceable is None:  # Not sooner, as a graph is often filled under its session.
             graph = raw_graph(self.graph)
             self.settle_placement(node_defs(graph.operations()), function_defs(graph))
+        ends: list[Output | Operation] = [*fetches, *targets]
         self.check_runnable(given, ends)
+        with self._lock():
+            grouped = self._grouped.names()
+        return [*targets, *map(self.graph.operation, self._needed_among(grouped, given, ends))]
 
     def check_runnable(self, given: Sequence[Output], ends: Sequence[Output | Operation]) -> None:
         if blocked := self._needed_among(self.obstacles, given, ends):
@@ -159,22 +162,22 @@ class SessionCore:
     ) -> ResolvedRun:
         given = [feed.output for feed in feeds]
         ends: list[Output | Operation] = [*fetches, *targets]
-        self._prepare(given, ends)
+        targets = self._prepare(given, fetches, targets)
         unset = map(self.graph.output, self._needed_among(self.unset_variables, given, ends))
         return ResolvedRun(self.raw, feeds, fetches, targets, self.ledger, unset=list(unset))
 
     def hand_over(self, values: Mapping[str, Tensor], targets: Sequence[str]) -> None:
         """Run `targets`, which keep the memory of `values` with no copy. Never write to those."""
         feeds = [Feed.of(self.graph.output(name)) for name in values]
-        ends = [*map(self.graph.operation, targets)]
-        self._prepare([feed.output for feed in feeds], ends)
+        given = [feed.output for feed in feeds]
+        ends = self._prepare(given, [], [*map(self.graph.operation, targets)])
         run = ResolvedRun(self.raw, feeds, [], ends, self.ledger, gives_feeds_away=True)
         run.run(tuple(values.values()), None)
 
     def start_partial_run(
         self, feeds: Sequence[Output], fetches: Sequence[Output], targets: Sequence[Operation]
     ) -> RunExtras:
-        self._prepare(feeds, [*fetches, *targets])
+        targets = self._prepare(feeds, fetches, targets)
         if self._unplaceable:
             raise errors.UnimplementedError(
                 "TensorFlow has no partial runs for a graph with ops that cannot run here: "
