@@ -11,7 +11,7 @@ from importlib import import_module as _import_module
 from types import FunctionType as _FunctionType
 
 from tfc import errors
-from tfc._formats import pickles as _pickled_names
+from tfc._formats import pickles as _pickles
 from tfc._formats.versions import __version__
 
 _DTYPES = """
@@ -43,7 +43,7 @@ __all__ = ["__version__", "errors", "ops", "serving"]
 __all__ += [*_MODULES, *_DTYPES.split()]
 __all__.remove("bool")  # A star import must not hide the built-in.
 
-_sys.meta_path.append(_pickled_names)
+_sys.meta_path.append(_pickles)
 
 # Threads that enter NumPy's imports by different modules at once can deadlock in them.
 _lock = _threading.RLock()

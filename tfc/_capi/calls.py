@@ -20,7 +20,6 @@ _Hook = TypeVar("_Hook", bound=Callable[..., object])
 _SYMPTOMS: dict[Hint, str] = {
     "python_callback": r"(Op|No registered) '(Eager)?PyFunc",
     "missing_op": r"Op type not registered|No OpKernel was registered|No registered '\w+' OpKernel",
-    "grouped_convolution": r"does not support grouped convolutions",
     "unset_variable": r"Could not find variable|Error while reading resource variable"
     r"|use uninitialized (value|parameters|variables)|AssignOp is not initialized",
 }

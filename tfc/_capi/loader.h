@@ -1,4 +1,4 @@
-/* From the system's dlfcn.h, for loader.py, and its malloc.h, for heap.py. Read by cffi alone. */
+/* From the system's dlfcn.h and malloc.h, for system.py. Read by cffi alone. */
 
 typedef struct {
     const char *dli_fname;

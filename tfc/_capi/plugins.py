@@ -1,12 +1,4 @@
-"""Loading further libraries into TensorFlow: pluggable devices, and op libraries.
-
-While a library loads, the next thread to look up an op also validates every kernel. That looks up
-ops in turn, so a second library starts a validation within the first, which frees the list that
-both are reading (2.22) or takes its lock again (2.8). No lock of tfc's could prevent it without
-waiting for runs that may never end, since TensorFlow's own threads look up ops too.
-
-A load with no other thread about validates nothing, so nothing is lost by going without.
-"""
+"""Loading pluggable devices, and making it safe to load any further library beside threads."""
 
 import os
 import re
@@ -20,33 +12,14 @@ from typing import Any
 from tfc._capi import lookup, system
 from tfc._capi._declarations import ffi
 
+VARIABLE = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
+_FOLDER = "tensorflow-plugins"
+_LIBRARY_NAME = r"\.(dylib|so|so\.\d.*)$"
+
 _REGISTRY = "_ZN10tensorflow10OpRegistry6GlobalEv"
 _VALIDATES_KERNELS = "_ZN10tensorflow27ValidateKernelRegistrationsERKNS_19OpRegistryInterfaceE"
 _VALIDATES_NOTHING = "_ZN10tensorflow16DefaultValidatorERKNS_19OpRegistryInterfaceE"
 _MOST_WORDS = 32  # The registry has from 17 to 22, and its validator is among the last.
-
-
-def stop_validating_kernels() -> None:
-    """Give the registry of ops back the validator that it starts with, for good.
-
-    Its setter is inline C++, so this finds the one function's address there, and writes the other.
-    """
-    if not (framework := system.loaded(lookup.FRAMEWORK)):
-        return
-    registry = system.function(framework, _REGISTRY, "void **(*)(void)")
-    old = system.function(framework, _VALIDATES_KERNELS, "void *")
-    new = system.function(framework, _VALIDATES_NOTHING, "void *")
-    if registry and old and new:
-        words = registry()
-        for place in range(_MOST_WORDS):
-            if words[place] in (old, new):
-                words[place] = new
-                return
-
-
-VARIABLE = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
-_FOLDER = "tensorflow-plugins"
-_LIBRARY_NAME = r"\.(dylib|so|so\.\d.*)$"
 
 
 def plugin_files() -> Iterator[tuple[Path, bool]]:
@@ -64,7 +37,7 @@ def _libraries_in(folder: Path) -> list[Path]:
 
 
 def load_plugins(functions: Any) -> None:
-    """Register each plugin. One that does not load costs a warning, since the CPU still works."""
+    """Register each plugin that ``import tensorflow`` would. One that fails costs a warning."""
     for file, has_ops in plugin_files():
         # TensorFlow aborts if a device is registered twice.
         if system.loaded(file):
@@ -107,3 +80,27 @@ class _NotAgain:
             wrapper.TF_LoadPluggableDeviceLibrary = lambda file: (
                 None if Path(file).resolve() == self._plugin else register(file)
             )
+
+
+def stop_validating_kernels() -> None:
+    """Give the registry of ops back the validator that it starts with, for good.
+
+    While a library loads, the next thread to look up an op also validates every kernel. That looks
+    up ops in turn, so a second library starts a validation within the first, which frees the list
+    that both are reading (2.22) or takes its lock again (2.8). No lock of tfc's could prevent it
+    without waiting for runs that may never end, since TensorFlow's own threads look up ops too.
+    A load with no other thread about validates nothing, so nothing is lost by going without.
+
+    The setter is inline C++, so this finds the one function's address there, and writes the other.
+    """
+    if not (framework := system.loaded(lookup.FRAMEWORK)):
+        return
+    registry = system.function(framework, _REGISTRY, "void **(*)(void)")
+    old = system.function(framework, _VALIDATES_KERNELS, "void *")
+    new = system.function(framework, _VALIDATES_NOTHING, "void *")
+    if registry and old and new:
+        words = registry()
+        for place in range(_MOST_WORDS):
+            if words[place] in (old, new):
+                words[place] = new
+                return

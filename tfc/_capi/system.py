@@ -4,7 +4,6 @@ cffi's own ``dlopen`` cannot take every file name, and crashes when asked whethe
 loaded that is on the loader's path and is not.
 """
 
-import ctypes
 import os
 import sys
 from pathlib import Path
@@ -13,6 +12,8 @@ from typing import Any, TypeAlias
 from tfc._capi._declarations import ffi
 
 Handle: TypeAlias = Any
+
+_SWAP = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP.
 
 _system = ffi.dlopen(None)
 _last_error = _system.dlerror  # Looking it up after a failure would clear the error.
@@ -60,19 +61,14 @@ def file_defining(handle: Handle | None, function: str) -> Path | None:
 
 def trim() -> None:
     """Give freed memory back to the system. After a model is freed, glibc would keep much of it."""
-    system = ffi.dlopen(None)
-    if hasattr(system, "malloc_trim"):
-        system.malloc_trim(0)
-
-
-_SWAP = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP.
+    if hasattr(_system, "malloc_trim"):
+        _system.malloc_trim(0)
 
 
 def exchange(first: Path, second: Path) -> bool:
     """Swap two absolute paths, and tell whether that worked. NFS, for one, cannot do it."""
     name = "renameatx_np" if sys.platform == "darwin" else "renameat2"
-    rename = getattr(ctypes.CDLL(None), name, None)
+    program = _system.dlopen(ffi.NULL, os.RTLD_LAZY)
+    rename = function(program, name, "int(*)(int, const char *, int, const char *, unsigned)")
     # The descriptors go unused when the paths are absolute.
-    return (
-        rename is not None and rename(-1, os.fsencode(first), -1, os.fsencode(second), _SWAP) == 0
-    )
+    return bool(rename and rename(-1, os.fsencode(first), -1, os.fsencode(second), _SWAP) == 0)

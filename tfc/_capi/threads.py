@@ -1,8 +1,4 @@
-"""TensorFlow's threads, which no fork inherits. The first session or eager op starts its pools.
-
-It has no public way to tell that it has run something. If a later release drops what is read here,
-a child that is forked after its runs hangs as its own children do.
-"""
+"""TensorFlow's threads, which no fork inherits. The first session or eager op starts its pools."""
 
 import functools
 import os
@@ -20,48 +16,13 @@ from tfc._capi.library import library_info
 from tfc._formats.versions import release_of
 from tfc.errors import FailedPreconditionError
 
-_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC.
-_NAMES_THREADS_FROM = (2, 22)
-
-
-def has_started_pools() -> bool:
-    """Tell whether it has made its eager context or a session, here or before a fork."""
-    with suppress(KeyError, AttributeError):
-        context = sys.modules["tensorflow.python.eager.context"].context_safe()
-        if getattr(context, "_initialized", False):
-            return True
-    with suppress(KeyError, AttributeError):
-        sessions = vars(sys.modules["tensorflow.python.client.session"])
-        return bool(sessions["_python_session_create_counter"].get_cell().value())
-    return False
-
-
-def left_pools_in_parent() -> bool:
-    """Tell whether that was before a fork which tfc, not yet imported, did not see. Linux only."""
-    if not has_started_pools():
-        return False
-    try:
-        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-    except OSError:
-        return False
-    return bool(flags & _FORKED_WITHOUT_EXEC) and not _may_have_pools()
-
-
-def _may_have_pools() -> bool:
-    names = []
-    for file in Path("/proc/self/task").glob("*/comm"):
-        with suppress(OSError):  # The thread has ended.
-            names.append(file.read_bytes())
-    if release_of(sys.modules["tensorflow"].__version__) >= _NAMES_THREADS_FROM:
-        return b"tf_Compute\n" in names
-    return len(names) > threading.active_count()
-
-
 MAX_THREADS = 1024
 """TensorFlow aborts the process if it cannot start a thread."""
 INTRA_OP_VARIABLE = "TF_NUM_INTRAOP_THREADS"
 INTER_OP_VARIABLE = "TF_NUM_INTEROP_THREADS"
 _IGNORES_NEGATIVE_INTRA_OP_FROM = (2, 22)
+_FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC.
+_NAMES_THREADS_FROM = (2, 22)
 
 
 class Pools(NamedTuple):
@@ -86,7 +47,7 @@ def fork_error() -> Exception:
 
 
 def note_start(intra_op_threads: int) -> Pools:
-    """Call this before whatever may start the pools, with its own setting or 0."""
+    """Record that something is about to start the pools, with its own setting or 0."""
     if native.is_forked():
         raise fork_error()
     if not _started:
@@ -140,11 +101,48 @@ def _is_busy(task: Path) -> bool:
         return False
 
 
+def _official_has_started_pools() -> bool:
+    """Tell whether `tensorflow` has made its eager context or a session, here or before a fork.
+
+    It has no public way to say so. If a later release drops what is read here, a child that is
+    forked after its runs hangs as its own children do.
+    """
+    with suppress(KeyError, AttributeError):
+        context = sys.modules["tensorflow.python.eager.context"].context_safe()
+        if getattr(context, "_initialized", False):
+            return True
+    with suppress(KeyError, AttributeError):
+        sessions = vars(sys.modules["tensorflow.python.client.session"])
+        return bool(sessions["_python_session_create_counter"].get_cell().value())
+    return False
+
+
+def _official_left_pools_in_parent() -> bool:
+    """Tell whether `tensorflow` did so before a fork that came before tfc's import. Linux only."""
+    if not _official_has_started_pools():
+        return False
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    except OSError:
+        return False
+    return bool(flags & _FORKED_WITHOUT_EXEC) and not _may_have_pools()
+
+
+def _may_have_pools() -> bool:
+    names = []
+    for file in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # The thread has ended.
+            names.append(file.read_bytes())
+    if release_of(sys.modules["tensorflow"].__version__) >= _NAMES_THREADS_FROM:
+        return b"tf_Compute\n" in names
+    return len(names) > threading.active_count()
+
+
 def _after_fork() -> None:
-    if _started or has_started_pools():
+    if _started or _official_has_started_pools():
         native.mark_forked()
 
 
 os.register_at_fork(after_in_child=_after_fork)
-if left_pools_in_parent():
+if _official_left_pools_in_parent():
     native.mark_forked()

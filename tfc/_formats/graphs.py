@@ -6,6 +6,22 @@ from typing import NamedTuple, TypeVar
 
 from tfc._formats.protos import Message
 
+PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
+WITH_DEFAULT = "PlaceholderWithDefault"
+_INPUTS = (*PLACEHOLDERS, WITH_DEFAULT)
+_TF2_SAVER_INPUT = "saver_filename"
+# Patterns are left to `re` to compile, as most models need none of them.
+_SAVER_SCOPE = r"save(_\d+)?/"
+_UPDATE = r"(Resource)?(Sparse)?Apply"
+_NOT_A_RESULT = (
+    r"(Const|NoOp|Assert|Switch|PrintV2|VarHandleOp|Variable(V2)?)$|Placeholder|Assign|Save"
+    rf"|Restore|{_UPDATE}|Initialize|LookupTableImport|.*Queue|.*Summary"
+)
+_GRADIENT = r"(^|/)gradients(_\d+)?/"
+_INIT_ALL_TABLES = r"(.*/)?init_all_tables(_\d+)?"
+_FILLS_TABLE = ("InitializeTable", "LookupTableImport")
+
 _Node = TypeVar("_Node", bound=Hashable)
 
 
@@ -74,23 +90,6 @@ def with_bodies(nodes: Iterable[Message], functions: Mapping[str, Message]) -> l
     return [node for node in found if node.op not in functions]
 
 
-PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
-VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
-WITH_DEFAULT = "PlaceholderWithDefault"
-_INPUTS = (*PLACEHOLDERS, WITH_DEFAULT)
-_TF2_SAVER_INPUT = "saver_filename"
-# Patterns are left to `re` to compile, as most models need none of them.
-_SAVER_SCOPE = r"save(_\d+)?/"
-_UPDATE = r"(Resource)?(Sparse)?Apply"
-_NOT_A_RESULT = (
-    r"(Const|NoOp|Assert|Switch|PrintV2|VarHandleOp|Variable(V2)?)$|Placeholder|Assign|Save"
-    rf"|Restore|{_UPDATE}|Initialize|LookupTableImport|.*Queue|.*Summary"
-)
-_GRADIENT = r"(^|/)gradients(_\d+)?/"
-_INIT_ALL_TABLES = r"(.*/)?init_all_tables(_\d+)?"
-_FILLS_TABLE = ("InitializeTable", "LookupTableImport")
-
-
 class Ends(NamedTuple):
     placeholders: list[Message]
     outputs: list[Message]
@@ -98,6 +97,7 @@ class Ends(NamedTuple):
 
 
 def find_ends(graph_def: Message) -> Ends:
+    """Return a graph's inputs and likely outputs, leaving out its savers and its training."""
     nodes = _without_training(_without_savers(graph_def))
     placeholders = [node for node in nodes if node.op in _INPUTS]
     read = {node_of(reference) for node in nodes for reference in node.input}
@@ -114,7 +114,7 @@ def find_ends(graph_def: Message) -> Ends:
 
 
 def _without_savers(graph_def: Message) -> list[Message]:
-    """A model may use a scope called ``save`` too, so what its inputs affect is no saver's."""
+    """Drop the nodes under ``save/``, but not what an input affects: a model may use it too."""
     nodes = [node for node in graph_def.node if node.name != _TF2_SAVER_INPUT]
     if not (scoped := {node.name: node for node in nodes if re.match(_SAVER_SCOPE, node.name)}):
         return nodes
@@ -125,7 +125,7 @@ def _without_savers(graph_def: Message) -> list[Message]:
 
 
 def _without_training(nodes: list[Message]) -> list[Message]:
-    """In a graph with an optimizer, gradients and summaries are no results, and hide the loss."""
+    """Drop the gradients and summaries of a graph with an optimizer, as they hide the loss."""
     if not any(re.match(_UPDATE, op) for op in {node.op for node in nodes}):
         return nodes
     starts = (n.name for n in nodes if re.search(_GRADIENT, n.name) or n.op.endswith("Summary"))

@@ -15,7 +15,6 @@ REFUSALS = (TypeError, OverflowError, ValueError)
 Hint: TypeAlias = Literal[
     "binary",
     "example",
-    "grouped_convolution",
     "missing_op",
     "other_outputs",
     "overwrite",
@@ -31,10 +30,6 @@ Wordings: TypeAlias = Mapping[Hint, str]
 IN_PYTHON: Wordings = {
     "binary": "name it as binary",
     "example": "for a model that parses tf.Example, pass tfc.example(features) for each row",
-    "grouped_convolution": (
-        "TensorFlow joined a grouped convolution to its bias. Give the graph's inputs a known "
-        "number of channels before its first run, or set TF_ENABLE_ONEDNN_OPTS=1."
-    ),
     "missing_op": (
         "For a custom op, call tfc.load_op_library first (`tfc install --text` fetches those of "
         "tensorflow-text). Otherwise use a newer libtensorflow, or the one that made the model."

@@ -28,7 +28,7 @@ from tfc._runtime.ops.registry import OpDefinition, definition_of
 from tfc._runtime.tensor import Tensor, summary
 from tfc._runtime.tensor.tensor import ValueProtocols
 
-Guard: TypeAlias = Callable[[tuple[Any, ...]], None]
+_Guard: TypeAlias = Callable[[tuple[Any, ...]], None]
 """Takes the flat inputs of a call, and raises if it must not run."""
 
 _ADDS_AN_AXIS = ("ExpandDims", "OneHot", "Pack")
@@ -38,90 +38,8 @@ _READS_A_VARIABLE = re.compile(
     r"|Resource(Gather|Scatter|Apply|SparseApply|StridedSlice|CountUpTo).*"
 )
 
-
-def guard_of(call: OpCall, is_assigned: Callable[[Any], object]) -> Guard | None:
-    """Return the check that calls like `call` need, if any."""
-    op = call.op.name
-    if op in _ADDS_AN_AXIS:
-        return _rank_guard(op, 1)
-    if op == "StridedSlice" and (new_axes := call.value_of("new_axis_mask")):
-        return _rank_guard(op, (new_axes % 2**32).bit_count())
-    if _REAL_FFT.fullmatch(op):
-        return _length_guard(op)
-    if _READS_A_VARIABLE.fullmatch(op):
-        return _variable_guard(op, is_assigned)
-    return None
-
-
-def _rank_guard(op: str, new_axes: int) -> Guard:
-    def check(inputs: tuple[Any, ...]) -> None:
-        if len(inputs[0].shape) + new_axes > MAX_RANK:
-            raise ValueError(f"{op}: the new axes would take the rank above {MAX_RANK}")
-
-    return check
-
-
-def _length_guard(op: str) -> Guard:
-    def check(inputs: tuple[Any, ...]) -> None:
-        if not inputs[1].tensor().numpy().all():
-            raise ValueError(f"{op}: each size in fft_length is at least 1")
-
-    return check
-
-
-def _variable_guard(op: str, is_assigned: Callable[[Any], object]) -> Guard:
-    """TensorFlow gives an unnamed variable an empty tensor until it is assigned."""
-
-    def check(inputs: tuple[Any, ...]) -> None:
-        if not is_assigned(inputs[0]):
-            raise errors.FailedPreconditionError(
-                f"{op}: the variable is not initialized; give it a value with AssignVariableOp"
-            )
-
-    return check
-
-
 _MOST_COPIED = 16_384
 """In elements. Fewer are copied more quickly than they are lent."""
-
-
-class _Witness:
-    """It lives for as long as TensorFlow holds any of the memory that was lent."""
-
-
-def run_on_inputs(call: OpCall, execute: Callable[[tuple[HandleBase, ...]], Any]) -> Any:
-    """Run the op on the inputs of `call`, so that nothing that it leaves shares a Tensor."""
-    inputs = [item for items in call.inputs.values() for item in items]
-    name = call.op.name
-    if any(map(_is_large, inputs)) and not (
-        call.functions or changes_state(name) or takes_memory(name)
-    ):
-        is_held, results = _run_on_loans(execute, inputs)
-        if not is_held:
-            return results
-        # A result is its input, as in a reshape. The op has no effects, and so may run again.
-    return execute(tuple(map(as_handle, inputs)))
-
-
-def _run_on_loans(
-    execute: Callable[[tuple[HandleBase, ...]], Any], inputs: Sequence[Any]
-) -> tuple[bool, Any]:
-    alive = weakref.ref(witness := _Witness())
-    handles = [native.borrow_handle(x, witness) if _is_large(x) else as_handle(x) for x in inputs]
-    results = execute(tuple(handles))
-    del handles, witness
-    native.settle_loans()
-    return alive() is not None, results
-
-
-def _is_large(value: object) -> bool:
-    return isinstance(value, Tensor) and value.size > _MOST_COPIED
-
-
-def as_handle(value: object, dtype: DType | None = None) -> HandleBase:
-    return value if isinstance(value, HandleBase) else HandleBase(value, dtype)
-
-
 _MOST_PLANS = 256
 _LONGEST_STRING = 128
 _LONGEST_LIST = 16
@@ -133,127 +51,6 @@ _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 _Plan: TypeAlias = Callable[[tuple[Any, ...]], Any]
 
 _functions: dict[str, bytes] = {}  # Those of the context, by name.
-
-
-@functools.cache
-def eager_op(name: str, device: str = "") -> Callable[..., Any]:
-    """Return the function that runs the op `name`, or raise AttributeError."""
-    op = definition_of(name)
-    plans: dict[tuple[object, ...], _Plan] = {}
-    eager_class = native.eager_class()
-
-    def run(*args: Any, **keywords: Any) -> Any:
-        values = (*args, *keywords.values()) if keywords else args
-        parts: list[object] = [*keywords]
-        for value in values:
-            parts.append(value.dtype if type(value) is eager_class else _key_of(value))
-        if plan := plans.get(key := tuple(parts)):
-            return plan(values)
-
-        call = _checked(op, args, keywords)
-        if _makes_a_resource(call):  # A plan would give the same one again.
-            return _new_resource(call, device)
-        execute = _executor(call, device)
-        names = [*op.parameters[: len(args)], *keywords]
-        if None not in key and not _has_eager_attribute(op, names, values):
-            if len(plans) >= _MOST_PLANS:
-                plans.clear()
-            plans[key] = _plan(call, execute, names)
-        return run_on_inputs(call, execute)
-
-    return op.present(run)
-
-
-def _key_of(value: Any, *, is_item: bool = False) -> object:
-    """Return what tells a small value from all others, or None for any other value."""
-    cls = type(value)
-    if cls in _IMMUTABLE or (cls in (str, bytes) and len(value) <= _LONGEST_STRING):
-        return cls, value
-    if cls is float:
-        return cls, value.hex()  # 0.0 equals -0.0.
-    if is_item:
-        return value.dtype if cls is native.eager_class() else None
-    if cls in (list, tuple) and len(value) <= _LONGEST_LIST:
-        keys = [_key_of(item, is_item=True) for item in value]
-        return None if any(key is None for key in keys) else (list, *keys)
-    return None
-
-
-def _has_eager_attribute(op: OpDefinition, names: list[str], values: Sequence[Any]) -> bool:
-    """A key holds only the dtype of an eager tensor, which is too little for an attribute."""
-    return any(
-        isinstance(item, HandleBase)
-        for name, value in zip(names, values, strict=True)
-        if name in op.attr_parameters
-        for item in (value if isinstance(value, list | tuple) else [value])
-    )
-
-
-def _checked(op: OpDefinition, args: tuple[Any, ...], keywords: dict[str, Any]) -> OpCall:
-    if any(port.is_ref for port in (*op.inputs, *op.outputs)):
-        raise TypeError(f"{op.name} uses a TF1 reference, which only a graph has; use graph.ops")
-    if op.name == "Switch":  # It would give an empty tensor for the branch not taken.
-        raise TypeError("Switch leaves an output dead, which only a graph can; use graph.ops or If")
-    call = OpCall(op, HandleBase, args, keywords)
-    call.name_variable(_ANONYMOUS)
-    return call
-
-
-def _makes_a_resource(call: OpCall) -> bool:
-    """Tell whether the call opens a table, a queue or the like, and gives it no name to share."""
-    has_no_name = "shared_name" in call.op.attrs and not call.value_of("shared_name")
-    return has_no_name and [port.dtype for port in call.op.outputs] == [resource]
-
-
-def _new_resource(call: OpCall, device: str) -> Any:
-    """Run the op's anonymous form, whose result is freed with its last handle, if there is one."""
-    anonymous = f"Anonymous{call.op.name.removesuffix('V2')}"
-    if "Table" in anonymous and graph.op_def(anonymous):
-        call.op = definition_of(anonymous)
-        call.attributes = {k: v for k, v in call.attributes.items() if k in call.op.attrs}
-    else:
-        call.name_resource(os.urandom(16).hex())
-    return run_on_inputs(call, _executor(call, device))
-
-
-def _executor(call: OpCall, device: str) -> _Plan:
-    """Return what checks a flat tuple of handles, and runs `call` on it."""
-    execute = _unguarded(call, device)
-    if not (guard := guard_of(call, eager_op("VarIsInitializedOp"))):
-        return execute
-
-    def guarded(inputs: tuple[Any, ...]) -> Any:
-        guard(inputs)
-        return execute(inputs)
-
-    return guarded
-
-
-def _unguarded(call: OpCall, device: str) -> _Plan:
-    op, counts = call.op, call.output_counts
-    linked = call.link(_functions, session.add_eager_function)
-    execute = session.eager_executor(op.name, linked, device)
-    if counts == [None]:
-        return lambda inputs: execute(inputs, 1)[0]
-    total = sum(1 if count is None else count for count in counts)
-    return lambda inputs: op.group(counts, execute(inputs, total))
-
-
-def _plan(call: OpCall, execute: _Plan, names: list[str]) -> _Plan:
-    """Return what repeats `call` on other values for the arguments `names`."""
-    inputs = list(chain(*call.inputs.values()))
-    places = [(names.index(port.name), port.is_list) for port in call.inputs]
-    is_direct = places == [(place, False) for place in range(len(names))]
-    if is_direct and all(isinstance(item, HandleBase) for item in inputs):
-        return execute
-    dtypes = [item.dtype for item in inputs]
-
-    def gather(values: tuple[Any, ...]) -> Iterable[object]:
-        for place, is_list in places:
-            yield from values[place] if is_list else (values[place],)
-
-    # Plain values are encoded afresh, since an op may keep its input, or write to it.
-    return lambda values: execute(tuple(map(as_handle, gather(values), dtypes)))
 
 
 @native_hook
@@ -320,6 +117,204 @@ class EagerTensor(native.HandleBase, Operators, ValueProtocols):
         return f"<tfc.EagerTensor {summary.describe(self.tensor())}>"
 
 
-__all__ = ["EagerTensor", "eager_op"]
+@functools.cache
+def eager_op(name: str, device: str = "") -> Callable[..., Any]:
+    """Return the function that runs the op `name`, or raise AttributeError."""
+    op = definition_of(name)
+    plans: dict[tuple[object, ...], _Plan] = {}
+    eager_class = native.eager_class()
+
+    def run(*args: Any, **keywords: Any) -> Any:
+        values = (*args, *keywords.values()) if keywords else args
+        parts: list[object] = [*keywords]
+        for value in values:
+            parts.append(value.dtype if type(value) is eager_class else _key_of(value))
+        if plan := plans.get(key := tuple(parts)):
+            return plan(values)
+
+        call = _checked(op, args, keywords)
+        if _makes_a_resource(call):  # A plan would give the same one again.
+            return _new_resource(call, device)
+        execute = _executor(call, device)
+        names = [*op.parameters[: len(args)], *keywords]
+        if None not in key and not _has_eager_attribute(op, names, values):
+            if len(plans) >= _MOST_PLANS:
+                plans.clear()
+            plans[key] = _plan(call, execute, names)
+        return _run_on_inputs(call, execute)
+
+    return op.present(run)
+
+
+def _key_of(value: Any, *, is_item: bool = False) -> object:
+    """Return what tells a small value from all others, or None for any other value."""
+    cls = type(value)
+    if cls in _IMMUTABLE or (cls in (str, bytes) and len(value) <= _LONGEST_STRING):
+        return cls, value
+    if cls is float:
+        return cls, value.hex()  # 0.0 equals -0.0.
+    if is_item:
+        return value.dtype if cls is native.eager_class() else None
+    if cls in (list, tuple) and len(value) <= _LONGEST_LIST:
+        keys = [_key_of(item, is_item=True) for item in value]
+        return None if any(key is None for key in keys) else (list, *keys)
+    return None
+
+
+def _has_eager_attribute(op: OpDefinition, names: list[str], values: Sequence[Any]) -> bool:
+    """Tell whether an attribute is an eager tensor, of which a key holds only the dtype."""
+    return any(
+        isinstance(item, HandleBase)
+        for name, value in zip(names, values, strict=True)
+        if name in op.attr_parameters
+        for item in (value if isinstance(value, list | tuple) else [value])
+    )
+
+
+def _checked(op: OpDefinition, args: tuple[Any, ...], keywords: dict[str, Any]) -> OpCall:
+    if any(port.is_ref for port in (*op.inputs, *op.outputs)):
+        raise TypeError(f"{op.name} uses a TF1 reference, which only a graph has; use graph.ops")
+    if op.name == "Switch":  # It would give an empty tensor for the branch not taken.
+        raise TypeError("Switch leaves an output dead, which only a graph can; use graph.ops or If")
+    call = OpCall(op, HandleBase, args, keywords)
+    call.name_variable(_ANONYMOUS)
+    return call
+
+
+def _makes_a_resource(call: OpCall) -> bool:
+    """Tell whether the call opens a table, a queue or the like, and gives it no name to share."""
+    has_no_name = "shared_name" in call.op.attrs and not call.value_of("shared_name")
+    return has_no_name and [port.dtype for port in call.op.outputs] == [resource]
+
+
+def _new_resource(call: OpCall, device: str) -> Any:
+    """Run the op's anonymous form, whose result is freed with its last handle, if there is one."""
+    anonymous = f"Anonymous{call.op.name.removesuffix('V2')}"
+    if "Table" in anonymous and graph.op_def(anonymous):
+        call.op = definition_of(anonymous)
+        call.attributes = {k: v for k, v in call.attributes.items() if k in call.op.attrs}
+    else:
+        call.name_resource(os.urandom(16).hex())
+    return _run_on_inputs(call, _executor(call, device))
+
+
+def _executor(call: OpCall, device: str) -> _Plan:
+    """Return what checks a flat tuple of handles, and runs `call` on it."""
+    execute = _unguarded(call, device)
+    if not (guard := _guard_of(call)):
+        return execute
+
+    def guarded(inputs: tuple[Any, ...]) -> Any:
+        guard(inputs)
+        return execute(inputs)
+
+    return guarded
+
+
+def _unguarded(call: OpCall, device: str) -> _Plan:
+    op, counts = call.op, call.output_counts
+    linked = call.link(_functions, session.add_eager_function)
+    execute = session.eager_executor(op.name, linked, device)
+    if counts == [None]:
+        return lambda inputs: execute(inputs, 1)[0]
+    total = sum(1 if count is None else count for count in counts)
+    return lambda inputs: op.group(counts, execute(inputs, total))
+
+
+def _plan(call: OpCall, execute: _Plan, names: list[str]) -> _Plan:
+    """Return what repeats `call` on other values for the arguments `names`."""
+    inputs = list(chain(*call.inputs.values()))
+    places = [(names.index(port.name), port.is_list) for port in call.inputs]
+    is_direct = places == [(place, False) for place in range(len(names))]
+    if is_direct and all(isinstance(item, HandleBase) for item in inputs):
+        return execute
+    dtypes = [item.dtype for item in inputs]
+
+    def gather(values: tuple[Any, ...]) -> Iterable[object]:
+        for place, is_list in places:
+            yield from values[place] if is_list else (values[place],)
+
+    # Plain values are encoded afresh, since an op may keep its input, or write to it.
+    return lambda values: execute(tuple(map(_as_handle, gather(values), dtypes)))
+
+
+def _guard_of(call: OpCall) -> _Guard | None:
+    """Return a check of the values of calls like `call`, if its kernel may abort or invent one."""
+    op = call.op.name
+    if op in _ADDS_AN_AXIS:
+        return _rank_guard(op, 1)
+    if op == "StridedSlice" and (new_axes := call.value_of("new_axis_mask")):
+        return _rank_guard(op, (new_axes % 2**32).bit_count())
+    if _REAL_FFT.fullmatch(op):
+        return _length_guard(op)
+    if _READS_A_VARIABLE.fullmatch(op):
+        return _variable_guard(op)
+    return None
+
+
+def _rank_guard(op: str, new_axes: int) -> _Guard:
+    def check(inputs: tuple[Any, ...]) -> None:
+        if len(inputs[0].shape) + new_axes > MAX_RANK:
+            raise ValueError(f"{op}: the new axes would take the rank above {MAX_RANK}")
+
+    return check
+
+
+def _length_guard(op: str) -> _Guard:
+    def check(inputs: tuple[Any, ...]) -> None:
+        if not inputs[1].tensor().numpy().all():
+            raise ValueError(f"{op}: each size in fft_length is at least 1")
+
+    return check
+
+
+def _variable_guard(op: str) -> _Guard:
+    """Refuse an unnamed variable with no value, for which TensorFlow gives an empty tensor."""
+
+    def check(inputs: tuple[Any, ...]) -> None:
+        if not eager_op("VarIsInitializedOp")(inputs[0]):
+            raise errors.FailedPreconditionError(
+                f"{op}: the variable is not initialized; give it a value with AssignVariableOp"
+            )
+
+    return check
+
+
+class _Witness:
+    """An object that lives for as long as TensorFlow holds any of the memory that was lent."""
+
+
+def _run_on_inputs(call: OpCall, execute: Callable[[tuple[HandleBase, ...]], Any]) -> Any:
+    """Run the op on the inputs of `call`, so that nothing that it leaves shares a Tensor."""
+    inputs = [item for items in call.inputs.values() for item in items]
+    name = call.op.name
+    if any(map(_is_large, inputs)) and not (
+        call.functions or changes_state(name) or takes_memory(name)
+    ):
+        is_held, results = _run_on_loans(execute, inputs)
+        if not is_held:
+            return results
+        # A result is its input, as in a reshape. The op has no effects, and so may run again.
+    return execute(tuple(map(_as_handle, inputs)))
+
+
+def _run_on_loans(
+    execute: Callable[[tuple[HandleBase, ...]], Any], inputs: Sequence[Any]
+) -> tuple[bool, Any]:
+    alive = weakref.ref(witness := _Witness())
+    handles = [native.borrow_handle(x, witness) if _is_large(x) else _as_handle(x) for x in inputs]
+    results = execute(tuple(handles))
+    del handles, witness
+    native.settle_loans()
+    return alive() is not None, results
+
+
+def _is_large(value: object) -> bool:
+    return isinstance(value, Tensor) and value.size > _MOST_COPIED
+
+
+def _as_handle(value: object, dtype: DType | None = None) -> HandleBase:
+    return value if isinstance(value, HandleBase) else HandleBase(value, dtype)
+
 
 check_hooks()

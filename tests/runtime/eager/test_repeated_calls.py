@@ -1,12 +1,12 @@
 """An op skips the checks for a call like an earlier one, and must not confuse the two."""
 
+import cProfile
 import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tfc import EagerTensor, ops
-from tfc._runtime import eager as execute
 
 INTS, FLOATS = EagerTensor([[1, 2]]), EagerTensor([[1.0, 2.0]])
 
@@ -23,12 +23,16 @@ INTS, FLOATS = EagerTensor([[1, 2]]), EagerTensor([[1.0, 2.0]])
         lambda a: ops.LeakyRelu(a, alpha=0.5),
     ],
 )
-def test_a_repeated_call_is_not_checked_again(call, monkeypatch):
+def test_a_repeated_call_is_not_checked_again(call):
     other = EagerTensor([[-5.0, 7.0]])
     expected = call(other).tolist()
     call(FLOATS)
-    monkeypatch.delattr(execute, "OpCall")
-    assert call(other).tolist() == expected
+    with cProfile.Profile() as profile:
+        result = call(other)
+    files = {getattr(entry.code, "co_filename", "") for entry in profile.getstats()}
+    assert any(file.endswith("eager.py") for file in files)
+    assert not any(file.endswith("call.py") for file in files)
+    assert result.tolist() == expected
 
 
 def test_an_eager_tensor_as_an_attribute_counts_by_its_value():

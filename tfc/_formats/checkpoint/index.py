@@ -26,6 +26,8 @@ FAULTS_OF_THE_FILES = (
 
 
 class Entry(NamedTuple):
+    """What the index says of one tensor."""
+
     dtype_code: int
     shape: tuple[int, ...]
     files: dict[Path, int]
@@ -136,7 +138,7 @@ def _bundle_entries(prefix: Path, index: Path) -> dict[str, Entry]:
 
 
 def _checked_shape(message: Message) -> tuple[int, ...]:
-    """The library aborts on a shape that it cannot hold."""
+    """Return a shape, or refuse one that the library would abort on."""
     shape = tuple(dim.size for dim in message.dim)
     is_plain = len(shape) <= protos.MAX_RANK and min(shape, default=0) >= 0
     if message.unknown_rank or not is_plain or math.prod(filter(None, shape)) >= 2**56:

@@ -18,7 +18,7 @@ _OLD_SHARDS = f"-{5 * '[0-9]'}-of-{5 * '[0-9]'}"
 
 
 def with_suffix(prefix: Path, suffix: str) -> Path:
-    """Unlike `Path.with_suffix`, this keeps what follows the dot in ``model.ckpt-1000``."""
+    """Append `suffix`. `Path.with_suffix` would drop the end of ``model.ckpt-1000``."""
     return Path(f"{prefix}{suffix}")
 
 
@@ -42,7 +42,7 @@ def has_values(prefix: Path) -> bool:
 
 
 def _exists(prefix: Path) -> bool:
-    """One file is enough, so that an error can name those that are missing."""
+    """Tell whether any one file is there, so that an error can name those that are missing."""
     return (
         any(with_suffix(prefix, suffix).is_file() for suffix in (".index", ".meta"))
         or any(prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*"))

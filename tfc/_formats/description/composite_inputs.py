@@ -2,8 +2,6 @@
 
 This is the only place that guesses them, and only where the export does not say.
 
-The two look alike in a signature. Ops on ragged values leave marks that ops on ids or lengths lack.
-
 The exporter wraps the user's function in one that takes only dense tensors. The object graph has
 the arguments of the user's function if that is an attribute of a saved object. Otherwise its
 FunctionDef still says which tensors came from one argument, though not what that argument was.
@@ -80,11 +78,11 @@ def groups_by_name(inputs: Mapping[str, TensorSpec]) -> tuple[Group, ...]:
     return tuple(groups)
 
 
-def sparse_of(parts: Sequence[TensorSpec], shape: PartialShape) -> TensorSpec:
+def _sparse_of(parts: Sequence[TensorSpec], shape: PartialShape) -> TensorSpec:
     return TensorSpec(parts[1].dtype, shape, "sparse", _tensor_names(parts))
 
 
-def ragged_of(parts: Sequence[TensorSpec], shape: PartialShape) -> TensorSpec:
+def _ragged_of(parts: Sequence[TensorSpec], shape: PartialShape) -> TensorSpec:
     return TensorSpec(parts[0].dtype, shape, "ragged", _tensor_names(parts))
 
 
@@ -96,8 +94,8 @@ def _guess_sparse(parts: list[TensorSpec]) -> TensorSpec | None:
     match [(part.dtype is int64, part.shape) for part in parts[:3]]:
         case [(True, (None, rank)), (_, (None,)), (True, (size,))] if rank == size:
             if rank is None:
-                return sparse_of(parts[:3], None)
-            return sparse_of(parts[:3], (None,) * rank) if rank <= MAX_RANK else None
+                return _sparse_of(parts[:3], None)
+            return _sparse_of(parts[:3], (None,) * rank) if rank <= MAX_RANK else None
     return None
 
 
@@ -109,7 +107,7 @@ def _guess_ragged(parts: list[TensorSpec], allows_int32: bool) -> TensorSpec | N
     values, splits = parts[0], list(takewhile(is_splits, parts[1:]))
     if not splits or values.shape == () or (values.shape and values.shape[0] is not None):
         return None
-    return ragged_of([values, *splits], values.shape and (None,) * len(splits) + values.shape)
+    return _ragged_of([values, *splits], values.shape and (None,) * len(splits) + values.shape)
 
 
 _TAKE_SPLITS = ("Ragged", "TFText>", "Sentencepiece", "StringNGrams", "UnicodeEncode")
@@ -127,8 +125,12 @@ class _Uses(NamedTuple):
     """The outputs of a function that are the tensor itself."""
 
 
-class Readers:
-    """Follows tensors through a graph and its functions, each of which is indexed on first use."""
+class _SplitsFinder:
+    """Tells row splits from data, by following a tensor through a graph and its functions.
+
+    The two look alike in a signature, but ops on ragged values leave marks that ops on ids or
+    lengths lack. Each function is indexed on first use.
+    """
 
     def __init__(self, nodes: Iterable[Message], functions: Mapping[str, Message]) -> None:
         self._nodes, self._functions = nodes, functions
@@ -201,7 +203,7 @@ def _tensor_of(reference: str) -> _Tensor:
 
 
 def _drops_one_end(node: Message) -> bool:
-    """Row lengths are ``splits[1:] - splits[:-1]``."""
+    """Tell a slice such as either in ``splits[1:] - splits[:-1]``, which gives row lengths."""
     if node.op != "StridedSlice":
         return False
     masks = (node.attr[name].i if name in node.attr else 0 for name in ("begin_mask", "end_mask"))
@@ -217,28 +219,27 @@ def find_groups(
 ) -> Iterator[SignatureSpec]:
     """Yield each signature with its groups. `objects` is empty for a TF1 export."""
     wrappers, functions = _wrappers(objects), functions_of(graph_def)
-    readers = Readers(graph_def.node, functions)
+    finder = _SplitsFinder(graph_def.node, functions)
     for spec in specs:
         call = _inner_call(wrappers.get(spec.name), functions)
         if call and sorted(call[1]) == sorted(spec.inputs):
             function, keys = call
+            recorded = None
             if (name := function.signature.name) in objects.concrete_functions:
                 arguments = objects.concrete_functions[name].canonicalized_input_signature
                 recorded = _by_structure(spec, keys, arguments)
-            else:
-                recorded = None
             spec = recorded or _by_argument(spec, keys, function)
         else:
             spec = spec._replace(groups=groups_by_name(spec.inputs))
-        yield spec._replace(groups=tuple(_with_data(g, spec, readers) for g in spec.groups))
+        yield spec._replace(groups=tuple(_with_data(g, spec, finder) for g in spec.groups))
 
 
-def _with_data(group: Group, spec: SignatureSpec, readers: Readers) -> Group:
+def _with_data(group: Group, spec: SignatureSpec, finder: _SplitsFinder) -> Group:
     """Mark the members of a guessed group that cannot be row splits."""
     later = () if group.whole else ((name, spec.inputs[name]) for name in group.members[1:])
     integers = ((name, item) for name, item in later if item.dtype in (int32, int64))
     return group._replace(
-        data=frozenset(name for name, item in integers if readers.is_data(item.tensor_names[0]))
+        data=frozenset(name for name, item in integers if finder.is_data(item.tensor_names[0]))
     )
 
 
@@ -289,7 +290,7 @@ def _by_structure(
     uses = Counter(key for key, _ in leaves)
     for key, leaf in leaves:
         members = tuple(islice(unclaimed, leaf.count))
-        if join := {"ragged": ragged_of, "sparse": sparse_of}.get(leaf.kind):
+        if join := {"ragged": _ragged_of, "sparse": _sparse_of}.get(leaf.kind):
             groups.append(Group(members, join([spec.inputs[name] for name in members], leaf.shape)))
         elif leaf.count > 1:
             continue

@@ -94,6 +94,8 @@ class Group(NamedTuple):
 
 
 class SignatureSpec(NamedTuple):
+    """A signature's inputs and outputs, by name."""
+
     name: str
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]

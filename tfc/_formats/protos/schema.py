@@ -57,7 +57,8 @@ ENUMS: dict[str, dict[str, int]] = {
 }
 
 
-TENSORS = {
+MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
+    # Tensors and their shapes.
     "TensorShapeProto": {"dim": (2, "repeated Dim"), "unknown_rank": (3, "bool")},
     "Dim": {"size": (1, "int64"), "name": (2, "string")},
     "TensorProto": {
@@ -97,10 +98,7 @@ TENSORS = {
     # Two views of a packed field, through which the runtime reads and writes bare varints.
     "Varints": {"values": (1, "repeated uint64")},
     "PackedVarints": {"data": (1, "bytes")},
-}
-
-
-OPS = {
+    # Ops, their attributes and their kernels.
     "AttrValue": {
         "list": (1, "oneof AttrList"),
         "s": (2, "oneof bytes"),
@@ -171,10 +169,7 @@ OPS = {
     "KernelList": {"kernel": (1, "repeated KernelDef")},
     "KernelDef": {"device_type": (2, "string"), "constraint": (3, "repeated AttrConstraint")},
     "AttrConstraint": {"name": (1, "string"), "allowed_values": (2, "AttrValue")},
-}
-
-
-GRAPHS = {
+    # GraphDef. It is whole, since the text format cannot carry a field that the schema lacks.
     "GraphDef": {
         "node": (1, "repeated NodeDef"),
         "library": (2, "FunctionDefLibrary"),
@@ -235,10 +230,7 @@ GRAPHS = {
         "func": (4, "string"),
         "code": (5, "string"),
     },
-}
-
-
-MODELS = {
+    # SavedModel, with all that TensorFlow's loader reads of it, and the records of checkpoints.
     "SavedModel": {
         "saved_model_schema_version": (1, "int64"),
         "meta_graphs": (2, "repeated MetaGraphDef"),
@@ -328,10 +320,7 @@ MODELS = {
         "shape": (2, "TensorShapeProto"),
         "type": (3, "DataType"),
     },
-}
-
-
-OBJECTS: dict[str, dict[str, tuple[int, str]]] = {
+    # The object graph of a TF2 SavedModel.
     "SavedObjectGraph": {
         "nodes": (1, "repeated SavedObject"),
         "concrete_functions": (2, "map string SavedConcreteFunction"),
@@ -415,10 +404,7 @@ OBJECTS: dict[str, dict[str, tuple[int, str]]] = {
         "type_spec_class_name": (3, "string"),
         "num_flat_components": (4, "int32"),
     },
-}
-
-
-EXAMPLES = {
+    # tf.Example.
     "Example": {"features": (1, "Features")},
     "Features": {"feature": (1, "map string Feature")},
     "Feature": {
@@ -429,10 +415,7 @@ EXAMPLES = {
     "BytesList": {"value": (1, "repeated bytes")},
     "FloatList": {"value": (1, "repeated float")},
     "Int64List": {"value": (1, "repeated int64")},
-}
-
-
-SESSIONS = {
+    # The settings and traces of sessions.
     "ConfigProto": {
         "device_count": (1, "map string int32"),
         "intra_op_parallelism_threads": (2, "int32"),
@@ -474,10 +457,7 @@ SESSIONS = {
         "all_start_nanos": (13, "int64"),
         "all_end_rel_nanos": (16, "int64"),
     },
-}
-
-
-SERVING = {
+    # TensorFlow Serving's log of requests, with which a model is warmed up.
     "PredictionLog": {
         "classify_log": (2, "oneof ExamplesLog"),
         "regress_log": (3, "oneof ExamplesLog"),
@@ -499,13 +479,6 @@ SERVING = {
     "ExampleList": {"examples": (1, "repeated Example")},
     "ExampleListWithContext": {"examples": (1, "repeated Example"), "context": (2, "Example")},
 }
-
-
-__all__ = ["ENUMS", "MESSAGES"]
-
-MESSAGES: dict[str, dict[str, tuple[int, str]]] = (
-    TENSORS | OPS | GRAPHS | MODELS | OBJECTS | EXAMPLES | SESSIONS | SERVING
-)
 
 
 PACKAGE = "tensorflow"
@@ -545,6 +518,7 @@ def _declare(message: Any, name: str, number: int, declaration: str) -> None:
 
 
 def _build_pool() -> Any:
+    """Build the schema into a private descriptor pool, which cannot clash with `tensorflow`'s."""
     file = descriptor_pb2.FileDescriptorProto(
         name="tfc.proto", package=PACKAGE, syntax="proto3", dependency=[any_pb2.DESCRIPTOR.name]
     )

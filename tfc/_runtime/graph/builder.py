@@ -32,9 +32,9 @@ _LARGEST_REHEARSED = 1024  # Shape inference reads only the values of small tens
 
 
 class GraphOps:
-    """Each attribute is an op that adds a node, with the arguments of ``tfc.ops``.
+    """The ops that add nodes to one graph, with the arguments of ``tfc.ops``.
 
-    It also takes `name`, which gets a suffix if it is in use, `control_inputs` and `device`.
+    Each also takes `name`, which gets a suffix if it is in use, `control_inputs` and `device`.
     Plain values become constants. An op without outputs returns its `Operation`.
     """
 

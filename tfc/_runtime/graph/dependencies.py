@@ -15,6 +15,8 @@ Ends: TypeAlias = Collection[RawOutput | RawOperation]
 
 
 class Upstream(NamedTuple):
+    """The part of a graph that a run needs."""
+
     operations: set[RawOperation]
     read: set[RawOutput]
     """All that they read or that is fetched, whether it is computed or fed."""

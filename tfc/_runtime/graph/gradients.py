@@ -43,7 +43,7 @@ def add_gradients(
 
 
 def _check_ends(ys: list[Output], xs: list[Output], seeds: list[Output] | None) -> None:
-    """TensorFlow would add nodes that spoil the graph, or give a gradient of the wrong shape."""
+    """Refuse ends for which TensorFlow would spoil the graph, or give a misshapen gradient."""
     if not (ys and xs):
         raise ValueError("gradients need at least one y and one x")
     for y in ys:
@@ -69,7 +69,7 @@ def _may_match(first: PartialShape, second: PartialShape) -> bool:
 
 
 def _refuse_loops(xs: list[Output], above: set[capi.RawOperation]) -> None:
-    """TensorFlow looks for the record of a TF1 loop that it did not build, and crashes."""
+    """Refuse a TF1 loop on the way. TensorFlow would look for its record, and crash."""
     readers: defaultdict[capi.RawOperation, list[capi.RawOperation]] = defaultdict(list)
     for operation in above:
         for source in _sources(operation):
@@ -83,5 +83,5 @@ def _refuse_loops(xs: list[Output], above: set[capi.RawOperation]) -> None:
 
 
 def _sources(operation: capi.RawOperation) -> list[capi.RawOperation]:
-    """No gradient flows along a control input."""
+    """Return the nodes that `operation` reads. No gradient flows along a control input."""
     return [source for source, _ in capi.inputs_of(operation)]

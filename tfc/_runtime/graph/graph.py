@@ -25,56 +25,10 @@ from tfc._runtime.graph.operation import (
 from tfc._runtime.ops.function import Function, library_of, without_clashes
 from tfc.errors import InvalidArgumentError
 
-GraphDefLike: TypeAlias = bytes | bytearray | memoryview | str | os.PathLike[str]
-
-
-def split_name(name: str) -> tuple[str, int]:
-    """Return the node and the index in a tensor's name."""
-    if not isinstance(name, str):
-        raise TypeError(f"expected an Output or the name of one, not {type(name).__name__}")
-    if not (parts := re.fullmatch(r"([^:]*)(?::([0-9]{1,9}))?", name)):
-        raise ValueError(f"{name!r} is not a tensor name, such as 'x:0'")
-    return parts[1], int(parts[2] or 0)
-
-
-def binary_graph_def(data: Any) -> bytes:
-    if isinstance(data, os.PathLike):
-        return protos.serialize(model_files.read_graph_def(data))
-    if isinstance(data, str):
-        if re.fullmatch(r"[^\n#{}<>]+\.pb(txt)?", data):
-            raise ValueError(f"a str is the text of a GraphDef; for a file, pass Path({data!r})")
-        return protos.serialize(protos.parse_text("GraphDef", data.removeprefix("\ufeff")))
-    if hasattr(data, "SerializeToString"):
-        return protos.serialize(data)
-    if not isinstance(data, bytes | bytearray | memoryview):
-        raise TypeError(f"a GraphDef is bytes, text or a Path, not {type(data).__name__}")
-    protos.check_size(memoryview(data).nbytes, "the GraphDef")
-    return bytes(data)
-
-
-def check_read(tensors: Iterable[tuple[str, int]], graph_def: bytes) -> None:
-    """TensorFlow would ignore a misspelt key of an input map."""
-    nodes = protos.parse("GraphDef", graph_def).node
-    read = {split_name(name) for node in nodes for name in node.input if not name.startswith("^")}
-    for node, index in tensors:
-        if (node, index) not in read:
-            names = sorted(f"{name}:{i}" for name, i in read)
-            known = choices(node, names, "tensors that it reads")
-            raise ValueError(f"nothing in the GraphDef reads '{node}:{index}'; {known}")
-
-
-def check_names_free(graph: RawGraph, prefix: str, graph_def: bytes) -> None:
-    """With a prefix, TensorFlow would give two nodes one name."""
-    if not any(graph.operations()):
-        return
-    for node in protos.parse("GraphDef", graph_def).node:
-        if graph.find(name := f"{prefix.removesuffix('/')}/{node.name}"):
-            raise InvalidArgumentError(f"the graph already has a node {name!r}; use another prefix")
-
-
 if TYPE_CHECKING:
     from tfc._runtime.graph.builder import GraphOps
 
+GraphDefLike: TypeAlias = bytes | bytearray | memoryview | str | os.PathLike[str]
 OutputLike: TypeAlias = Output | str
 OutputNames: TypeAlias = OutputLike | Iterable[OutputLike]
 
@@ -114,15 +68,15 @@ class Graph(GraphBase):
         """
         if not isinstance(input_map, Mapping | None):
             raise TypeError(f"input_map is a mapping, not {type(input_map).__name__}")
-        binary = safe_graph_def(binary_graph_def(data))
+        binary = safe_graph_def(_binary_graph_def(data))
         replacements = {
             split_name(name): raw_output(self.output(to)) for name, to in (input_map or {}).items()
         }
         if replacements:
-            check_read(replacements, binary)
+            _check_read(replacements, binary)
         with self._lock:
             if prefix:
-                check_names_free(self._raw, checked_name(prefix), binary)
+                _check_names_free(self._raw, checked_name(prefix), binary)
             binary = without_clashes(binary, self._raw.function_defs())
             self._raw.import_graph_def(binary, prefix, replacements)
 
@@ -211,3 +165,47 @@ class Graph(GraphBase):
 
 def outputs_named(graph: Graph, names: OutputNames) -> list[Output]:
     return [*map(graph.output, [names] if isinstance(names, Output | str) else names)]
+
+
+def split_name(name: str) -> tuple[str, int]:
+    """Return the node and the index in a tensor's name."""
+    if not isinstance(name, str):
+        raise TypeError(f"expected an Output or the name of one, not {type(name).__name__}")
+    if not (parts := re.fullmatch(r"([^:]*)(?::([0-9]{1,9}))?", name)):
+        raise ValueError(f"{name!r} is not a tensor name, such as 'x:0'")
+    return parts[1], int(parts[2] or 0)
+
+
+def _binary_graph_def(data: Any) -> bytes:
+    if isinstance(data, os.PathLike):
+        return protos.serialize(model_files.read_graph_def(data))
+    if isinstance(data, str):
+        if re.fullmatch(r"[^\n#{}<>]+\.pb(txt)?", data):
+            raise ValueError(f"a str is the text of a GraphDef; for a file, pass Path({data!r})")
+        return protos.serialize(protos.parse_text("GraphDef", data.removeprefix("\ufeff")))
+    if hasattr(data, "SerializeToString"):
+        return protos.serialize(data)
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"a GraphDef is bytes, text or a Path, not {type(data).__name__}")
+    protos.check_size(memoryview(data).nbytes, "the GraphDef")
+    return bytes(data)
+
+
+def _check_read(tensors: Iterable[tuple[str, int]], graph_def: bytes) -> None:
+    """Refuse a key of an input map that nothing reads, which TensorFlow would ignore."""
+    nodes = protos.parse("GraphDef", graph_def).node
+    read = {split_name(name) for node in nodes for name in node.input if not name.startswith("^")}
+    for node, index in tensors:
+        if (node, index) not in read:
+            names = sorted(f"{name}:{i}" for name, i in read)
+            known = choices(node, names, "tensors that it reads")
+            raise ValueError(f"nothing in the GraphDef reads '{node}:{index}'; {known}")
+
+
+def _check_names_free(graph: RawGraph, prefix: str, graph_def: bytes) -> None:
+    """Refuse a prefix with which TensorFlow would give two nodes one name."""
+    if not any(graph.operations()):
+        return
+    for node in protos.parse("GraphDef", graph_def).node:
+        if graph.find(name := f"{prefix.removesuffix('/')}/{node.name}"):
+            raise InvalidArgumentError(f"the graph already has a node {name!r}; use another prefix")

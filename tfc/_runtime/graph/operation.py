@@ -13,8 +13,13 @@ from tfc._formats.dtypes import DType, dtype_of_code
 from tfc._formats.protos import PartialShape
 from tfc._runtime.ops.operators import Operators
 
+if TYPE_CHECKING:
+    from tfc._runtime.graph.graph import Graph
+
 
 class GraphBase:
+    """What a Graph holds, for the modules that add to it or run it."""
+
     _raw: RawGraph
     _lock: threading.RLock
     _last_suffixes: dict[str, int]
@@ -36,7 +41,7 @@ def naming_lock(graph: GraphBase) -> threading.RLock:
 
 
 def checked_name(name: object) -> str:
-    """TensorFlow accepts a bad name for a node, and then fails every later run of the graph."""
+    """Refuse a bad name for a node, which TensorFlow would take and then fail every run on."""
     if not isinstance(name, str):
         raise TypeError(f"a name is a str, not {type(name).__name__}")
     if not re.fullmatch(r"[A-Za-z0-9.][\w./-]*", name, re.ASCII):
@@ -48,15 +53,12 @@ def checked_name(name: object) -> str:
 
 
 def unused_name(graph: GraphBase, wanted: str) -> str:
+    """Return `wanted`, with a suffix if it is in use. Hold the `naming_lock`."""
     name = wanted
     while graph._raw.find(name):
         graph._last_suffixes[wanted] = suffix = graph._last_suffixes.get(wanted, 0) + 1
         name = f"{wanted}_{suffix}"
     return name
-
-
-if TYPE_CHECKING:
-    from tfc._runtime.graph.graph import Graph
 
 
 class Operation:

@@ -18,6 +18,26 @@ from tfc._runtime.tensor.elements import common_dtype_of
 # What a plain number becomes when the op does not take its usual dtype.
 _FALLBACKS = (int32, int64, float32, float64, complex128)
 
+# Their functions return `Tout`. If one does not, some of these abort and others invent outputs.
+_CALLERS = {
+    "BatchFunction",
+    "Case",
+    "If",
+    "PartitionedCall",
+    "RemoteCall",
+    "StatefulPartitionedCall",
+    "StatelessCase",
+    "StatelessIf",
+}
+# Their `body` returns `T`. With one that returns nothing, a While never ends.
+_LOOPS = {"For", "StatelessWhile", "While"}
+
+_DEVICE = re.compile(
+    r"(?:/job:localhost(?:/replica:0)?(?:/task:0)?/|/)?(?:device:)?"
+    r"(?P<type>(?!(?:job|replica|task)\b)[a-z]\w*)(?::(?P<index>\d{1,6}|\*))?",
+    re.ASCII | re.IGNORECASE,
+)
+
 
 @contextmanager
 def blaming(label: str) -> Iterator[None]:
@@ -29,7 +49,7 @@ def blaming(label: str) -> Iterator[None]:
         raise kind(f"{label}: {str(error).removeprefix(label).lstrip(': ')}") from None
 
 
-class Input:
+class _Input:
     """The value for one input tensor.
 
     An operand is the mode's own kind of tensor, whose dtype is never converted.
@@ -61,49 +81,6 @@ class Input:
         except (TypeError, OverflowError):
             return False
         return True
-
-
-def choose_dtype(inputs: Sequence[Input], default: DType | None, allowed: list[DType]) -> DType:
-    """Return the one dtype for `inputs`. An op that takes any has none `allowed`.
-
-    Operands decide, or else arrays, or else the widest Python value. The last two give way if the
-    op needs another dtype.
-    """
-    if operand := next((item for item in inputs if item.is_operand), None):
-        own: DType = operand.value.dtype
-        return own
-    if not inputs:
-        return default or next(iter(allowed), float32)
-    if arrays := [item for item in inputs if hasattr(item.value, "dtype")]:
-        dtypes = list(dict.fromkeys(item.converted(None).dtype for item in arrays))
-        with blaming(arrays[0].label):
-            own = common_dtype_of(dtypes)
-        candidates = [own, default, *_FALLBACKS] if allowed else [own]
-    else:
-        tensors = [item.converted(None) for item in inputs]
-        dtypes = [tensor.dtype for tensor in tensors if tensor.size] or [tensors[0].dtype]
-        own = max(dtypes, key=lambda dtype: (kind_of(dtype), dtype.as_numpy_dtype.itemsize))
-        candidates = [own, default, *_FALLBACKS, *allowed] if allowed else [default, own]
-    for dtype in filter(None, candidates):
-        is_taken = not allowed or dtype in allowed
-        if is_taken and (dtype is own or all(item.converts_to(dtype) for item in inputs)):
-            return dtype
-    return own
-
-
-# Their functions return `Tout`. If one does not, some of these abort and others invent outputs.
-_CALLERS = {
-    "BatchFunction",
-    "Case",
-    "If",
-    "PartitionedCall",
-    "RemoteCall",
-    "StatefulPartitionedCall",
-    "StatelessCase",
-    "StatelessIf",
-}
-# Their `body` returns `T`. With one that returns nothing, a While never ends.
-_LOOPS = {"For", "StatelessWhile", "While"}
 
 
 class OpCall:
@@ -159,34 +136,34 @@ class OpCall:
         self._set_attribute("shared_name", name, None)
 
     def link(self, known: dict[str, bytes], add: Callable[[bytes], None]) -> dict[str, bytes]:
-        """Add its functions, as `linking.link` does, and return the attributes that call those."""
+        """Add its functions, as `function.link` does, and return the attributes that call those."""
         linked = dict(self.attributes)
         for attr, functions in self.functions.items():
             names = [link(function, known, add) for function in functions]
             linked[attr] = attributes.with_function_names(linked[attr], names)
         return linked
 
-    def _split(self, port: Port, value: object, operand_class: type) -> list[Input]:
+    def _split(self, port: Port, value: object, operand_class: type) -> list[_Input]:
         label = f"{self.op.name}: {port.name}"
         if not port.is_list:
-            return [Input(value, label, operand_class)]
+            return [_Input(value, label, operand_class)]
         if not isinstance(value, list | tuple):
             raise TypeError(f"{label} takes a list of tensors, not {type(value).__name__}")
-        return [Input(item, f"{label}[{i}]", operand_class) for i, item in enumerate(tuple(value))]
+        return [_Input(item, f"{label}[{i}]", operand_class) for i, item in enumerate(tuple(value))]
 
-    def _convert(self, port: Port, given: Mapping[Port, list[Input]]) -> list[Any]:
+    def _convert(self, port: Port, given: Mapping[Port, list[_Input]]) -> list[Any]:
         items = given[port]
         if port.number_attr:
             self._infer(port, port.number_attr, len(items))
         if attr := port.type_list_attr:
             allowed = self.op.allowed_dtypes(attr)
-            dtypes = [choose_dtype([item], None, allowed) for item in items]
+            dtypes = [_choose_dtype([item], None, allowed) for item in items]
             self._infer(port, attr, dtypes)
-            return list(map(Input.converted, items, dtypes))
+            return list(map(_Input.converted, items, dtypes))
         if (attr := port.type_attr) and attr not in self._inferred:
             sharing = [item for other in given if other.type_attr == attr for item in given[other]]
             default, allowed = self.op.defaults.get(attr), self.op.allowed_dtypes(attr)
-            self._infer(port, attr, choose_dtype(sharing, default, allowed))
+            self._infer(port, attr, _choose_dtype(sharing, default, allowed))
         return [item.converted(port.dtype or self._inferred[attr]) for item in items]
 
     def _infer(self, port: Port, attr: str, value: object) -> None:
@@ -226,6 +203,34 @@ class OpCall:
                 )
 
 
+def _choose_dtype(inputs: Sequence[_Input], default: DType | None, allowed: list[DType]) -> DType:
+    """Return the one dtype for `inputs`. An op that takes any has none `allowed`.
+
+    Operands decide, or else arrays, or else the widest Python value. The last two give way if the
+    op needs another dtype.
+    """
+    if operand := next((item for item in inputs if item.is_operand), None):
+        own: DType = operand.value.dtype
+        return own
+    if not inputs:
+        return default or next(iter(allowed), float32)
+    if arrays := [item for item in inputs if hasattr(item.value, "dtype")]:
+        dtypes = list(dict.fromkeys(item.converted(None).dtype for item in arrays))
+        with blaming(arrays[0].label):
+            own = common_dtype_of(dtypes)
+        candidates = [own, default, *_FALLBACKS] if allowed else [own]
+    else:
+        tensors = [item.converted(None) for item in inputs]
+        dtypes = [tensor.dtype for tensor in tensors if tensor.size] or [tensors[0].dtype]
+        own = max(dtypes, key=lambda dtype: (kind_of(dtype), dtype.as_numpy_dtype.itemsize))
+        candidates = [own, default, *_FALLBACKS, *allowed] if allowed else [default, own]
+    for dtype in filter(None, candidates):
+        is_taken = not allowed or dtype in allowed
+        if is_taken and (dtype is own or all(item.converts_to(dtype) for item in inputs)):
+            return dtype
+    return own
+
+
 def _bind(
     op: OpDefinition, args: tuple[object, ...], keywords: Mapping[str, object]
 ) -> dict[str, Any]:
@@ -247,13 +252,6 @@ def _bind(
     if missing:
         raise TypeError(f"{op.name} is missing {quoted(missing)}")
     return arguments
-
-
-_DEVICE = re.compile(
-    r"(?:/job:localhost(?:/replica:0)?(?:/task:0)?/|/)?(?:device:)?"
-    r"(?P<type>(?!(?:job|replica|task)\b)[a-z]\w*)(?::(?P<index>\d{1,6}|\*))?",
-    re.ASCII | re.IGNORECASE,
-)
 
 
 def device_name(device: object) -> str:

@@ -1,4 +1,4 @@
-"""Functions, the values of attributes such as the branches of ``If``.
+"""Functions, such as the branches of ``If``, and adding them to a graph or the eager context.
 
 Models are exported apart, so two may well give one name to different functions. Where a name is
 taken, the newcomers all get a suffix. It is a hash of them, so that they get the same one again.
@@ -47,7 +47,7 @@ class Function:
         return f"<tfc.Function {self._name!r} ({inputs}) -> ({outputs})>"
 
 
-def definitions_of(function: Function) -> Iterable[bytes]:
+def _definitions_of(function: Function) -> Iterable[bytes]:
     """Return its own FunctionDef, and those of all the functions that it may call."""
     library = function._library
 
@@ -69,7 +69,7 @@ def link(function: Function, known: dict[str, bytes], add: Callable[[bytes], Non
 
     `known` is the `library_of` what has been added so far, and is kept up to date.
     """
-    library = library_of(map(safe_function_def, definitions_of(function)))
+    library = library_of(map(safe_function_def, _definitions_of(function)))
     names: Mapping[str, str] = {}
     # Unlike a test and then a write, setdefault lets only one thread have a name.
     if any(known.setdefault(name, data) != data for name, data in library.items()):

@@ -14,21 +14,21 @@ _INT64_MAX = 2**63 - 1
 _MOST_INDEX_PARTS = 31  # Each takes a bit of StridedSlice's masks, which are int32.
 
 
-def _binary(op: str, for_bools: str = "") -> tuple[Callable[[_Operand, object], _Operand], ...]:
+def _binary(op: str, **by_dtype: str) -> tuple[Callable[[_Operand, object], _Operand], ...]:
+    """Return an operator and its reflection. `by_dtype` names other ops for some dtypes."""
+
     def forward(self: _Operand, other: object) -> _Operand:
-        return self._apply(
-            for_bools if for_bools and self.dtype is dtypes.bool_ else op, self, other
-        )
+        return self._apply(by_dtype.get(self.dtype.name, op) if by_dtype else op, self, other)
 
     def reflected(self: _Operand, other: object) -> _Operand:
-        return self._apply(
-            for_bools if for_bools and self.dtype is dtypes.bool_ else op, other, self
-        )
+        return self._apply(by_dtype.get(self.dtype.name, op) if by_dtype else op, other, self)
 
     return forward, reflected
 
 
 class Operators:
+    """A mixin that gives operators to whatever can `_apply` an op."""
+
     __slots__ = ()
     __array_priority__ = 100  # So that `array + tensor` is an op too.
 
@@ -43,22 +43,17 @@ class Operators:
     def _apply(self, op: str, *inputs: object, **attrs: object) -> Self:
         raise NotImplementedError
 
+    __add__, __radd__ = _binary("AddV2", string="Add")
     __sub__, __rsub__ = _binary("Sub")
     __mul__, __rmul__ = _binary("Mul")
     __floordiv__, __rfloordiv__ = _binary("FloorDiv")
     __mod__, __rmod__ = _binary("FloorMod")
     __pow__, __rpow__ = _binary("Pow")
-    __and__, __rand__ = _binary("BitwiseAnd", for_bools="LogicalAnd")
-    __or__, __ror__ = _binary("BitwiseOr", for_bools="LogicalOr")
-    __xor__, __rxor__ = _binary("BitwiseXor", for_bools="NotEqual")
+    __and__, __rand__ = _binary("BitwiseAnd", bool="LogicalAnd")
+    __or__, __ror__ = _binary("BitwiseOr", bool="LogicalOr")
+    __xor__, __rxor__ = _binary("BitwiseXor", bool="NotEqual")
     __lt__, __gt__ = _binary("Less")
     __le__, __ge__ = _binary("LessEqual")
-
-    def __add__(self, other: object) -> Self:
-        return self._apply("Add" if self.dtype is dtypes.string else "AddV2", self, other)
-
-    def __radd__(self, other: object) -> Self:
-        return self._apply("Add" if self.dtype is dtypes.string else "AddV2", other, self)
 
     def __matmul__(self, other: object) -> Self:
         return self._apply(_matmul_op(self, other), self, other)

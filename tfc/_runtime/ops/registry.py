@@ -65,7 +65,7 @@ def _result_class(op: str, outputs: list[str]) -> Any:
 
 
 class OpDefinition:
-    """What is known of an op before any call. Attributes that inputs imply are not parameters."""
+    """An op's ports, attributes and signature. Attributes that inputs imply are not parameters."""
 
     def __init__(self, op_def: bytes) -> None:
         message = protos.parse("OpDef", op_def)

@@ -78,7 +78,7 @@ class Config:
 
     @functools.cached_property
     def _asks_for_inline(self) -> bool | None:
-        """None leaves it to the environment."""
+        """Whether the settings make a session inline, or None if the environment decides."""
         message = self._message()
         if message.use_per_session_threads or message.session_inter_op_thread_pool:
             return False
@@ -166,7 +166,7 @@ def is_inline(config: Config) -> bool:
     return threads.is_inline_by_default() if asked is None else asked
 
 
-def check_timeouts_work(config: Config) -> None:
+def _check_timeouts_work(config: Config) -> None:
     if config._asks_for_inline:
         raise _inline_timeout_error()
     if is_inline(config):
@@ -192,16 +192,16 @@ def run_options(config: Config, timeout: float | None, *, traced: bool = False) 
             raise TypeError(f"a timeout is a number of seconds, not {timeout!r}")
         if not timeout > 0:
             raise ValueError(f"a timeout is a positive number of seconds, not {timeout}")
-        check_timeouts_work(config)
+        _check_timeouts_work(config)
         options.timeout_in_ms = math.ceil(min(timeout * 1000, _LONGEST_TIMEOUT_MS))
     return protos.serialize(options)
 
 
 def prepare_pools(config: Config) -> None:
-    """Call this before making a session."""
+    """Fix the process's thread pools and GPU settings for a new session, or warn if too late."""
     message = protos.parse("ConfigProto", config.to_proto())
     if message.operation_timeout_in_ms:
-        check_timeouts_work(config)
+        _check_timeouts_work(config)
     wanted = message.intra_op_parallelism_threads
     fixed = threads.note_start(wanted).intra_op_threads
     has_own_pool = os.environ.get("TF_OVERRIDE_GLOBAL_THREADPOOL", "").lower() in ("1", "true")
@@ -223,6 +223,7 @@ def prepare_pools(config: Config) -> None:
 
 
 def warn_caller(text: str) -> None:
+    """Give a RuntimeWarning at the nearest line that is not tfc's."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("tfc."):
         frame, level = frame.f_back, level + 1

@@ -1,4 +1,4 @@
-"""The inside of a Session, for the layers that run a graph through one."""
+"""The inside of a Session: resolving the names of a run, and running it."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -27,61 +27,19 @@ from tfc._runtime.tensor import Tensor
 
 Name: TypeAlias = str | Output | Operation
 Names: TypeAlias = Name | Iterable[Name]
+Tensors: TypeAlias = Mapping[str, Name | TensorSpec] | TensorSpec | Names
+"""By key; or in a list or alone, with their names as the keys."""
 
 MAX_DEPTH = 100
-
-
-def map_nested(function: Callable[[Name], object], nested: Any, depth: int = 0) -> Any:
-    if isinstance(nested, str | Output | Operation):
-        return function(nested)
-    if depth == MAX_DEPTH:
-        raise ValueError(f"the fetches are nested over {MAX_DEPTH} deep, or contain themselves")
-    if isinstance(nested, Mapping):
-        return {key: map_nested(function, item, depth + 1) for key, item in nested.items()}
-    if not isinstance(nested, list | tuple):
-        raise TypeError(
-            "a fetch is a name, an Output or an Operation, or a list, tuple or dict of those, "
-            f"not {type(nested).__name__}"
-        )
-    items = [map_nested(function, item, depth + 1) for item in nested]
-    return items if isinstance(nested, list) else getattr(nested, "_make", tuple)(items)
-
-
-def leaves_of(nested: object) -> tuple[Name, ...]:
-    leaves: list[Name] = []
-    map_nested(leaves.append, nested)
-    return tuple(leaves)
-
-
-def as_feeds(feed_dict: Mapping[Any, object] | None) -> dict[Any, object]:
-    if not isinstance(feed_dict, Mapping | None):
-        raise TypeError(f"feeds are a mapping of names to values, not {type(feed_dict).__name__}")
-    return dict(feed_dict or ())
-
-
-def as_tuple(names: Names) -> tuple[Name, ...]:
-    return (names,) if isinstance(names, str | Output | Operation) else tuple(names)
-
-
-def resolve(graph: Graph, name: Name) -> Output | Operation:
-    """Return the tensor that `name` means, or the operation if that has no outputs."""
-    if isinstance(name, Operation):
-        return graph.operation(name)
-    if isinstance(name, str) and ":" not in name and not graph.operation(name).outputs:
-        return graph.operation(name)
-    return graph.output(name)
-
-
-def as_array(tensor: Tensor) -> object:
-    return tensor if kind_of(tensor.dtype) is Kind.OPAQUE else tensor.numpy()
-
-
 MOST_REMEMBERED = 256
 _REFERENCE_VARIABLES = {*VARIABLE_OPS} - {"VarHandleOp"}
 
 
 class SessionCore:
-    """`overrides` is a ConfigProto of settings that tfc chooses, on top of the user's `config`."""
+    """A session over a graph, which a Session, a model and their signatures share.
+
+    `overrides` is a ConfigProto of settings that tfc chooses, on top of the user's `config`.
+    """
 
     def __init__(self, graph: Graph, config: Config, overrides: Message = None) -> None:
         prepare_pools(config)
@@ -104,7 +62,7 @@ class SessionCore:
 
     @property
     def optimizes_whole_graph(self) -> bool:
-        """Whether it does so for each new set of feeds and fetches, as is the default."""
+        """Whether the whole graph is optimised for each new kind of run, as by default."""
         options = self._settings.graph_options
         return not (options.rewrite_options.disable_meta_optimizer or options.place_pruned_graph)
 
@@ -144,6 +102,7 @@ class SessionCore:
         return [*targets, *map(self.graph.operation, self._needed_among(grouped, given, ends))]
 
     def check_runnable(self, given: Sequence[Output], ends: Sequence[Output | Operation]) -> None:
+        """Raise the error of any of the `obstacles` that the run needs."""
         if blocked := self._needed_among(self.obstacles, given, ends):
             error = self.obstacles[blocked[0]]
             raise restated(error)  # A new one, which keeps no earlier traceback.
@@ -199,8 +158,8 @@ class SessionCore:
         key = tuple(feeds), leaves_of(fetches), as_tuple(targets)
         resolved, has_value = self._named.get(key) or self._resolve_names(key)
         tensors = iter(resolved.run(tuple(feeds.values()), extras))
-        results = iter([as_array(next(tensors)) if flag else None for flag in has_value])
-        return map_nested(lambda _: next(results), fetches)
+        results = iter([_as_array(next(tensors)) if flag else None for flag in has_value])
+        return _map_nested(lambda _: next(results), fetches)
 
     def _resolve_names(self, key: tuple[tuple[Any, ...], ...]) -> tuple[ResolvedRun, list[bool]]:
         feeds, fetches, targets = key
@@ -229,8 +188,50 @@ class SessionCore:
             self.raw.close()
 
 
-Tensors: TypeAlias = Mapping[str, Name | TensorSpec] | TensorSpec | Names
-"""By key; or in a list or alone, with their names as the keys."""
+def _map_nested(function: Callable[[Name], object], nested: Any, depth: int = 0) -> Any:
+    """Return fetches in the same nesting, with what `function` gives for each."""
+    if isinstance(nested, str | Output | Operation):
+        return function(nested)
+    if depth == MAX_DEPTH:
+        raise ValueError(f"the fetches are nested over {MAX_DEPTH} deep, or contain themselves")
+    if isinstance(nested, Mapping):
+        return {key: _map_nested(function, item, depth + 1) for key, item in nested.items()}
+    if not isinstance(nested, list | tuple):
+        raise TypeError(
+            "a fetch is a name, an Output or an Operation, or a list, tuple or dict of those, "
+            f"not {type(nested).__name__}"
+        )
+    items = [_map_nested(function, item, depth + 1) for item in nested]
+    return items if isinstance(nested, list) else getattr(nested, "_make", tuple)(items)
+
+
+def leaves_of(nested: object) -> tuple[Name, ...]:
+    leaves: list[Name] = []
+    _map_nested(leaves.append, nested)
+    return tuple(leaves)
+
+
+def as_feeds(feed_dict: Mapping[Any, object] | None) -> dict[Any, object]:
+    if not isinstance(feed_dict, Mapping | None):
+        raise TypeError(f"feeds are a mapping of names to values, not {type(feed_dict).__name__}")
+    return dict(feed_dict or ())
+
+
+def as_tuple(names: Names) -> tuple[Name, ...]:
+    return (names,) if isinstance(names, str | Output | Operation) else tuple(names)
+
+
+def resolve(graph: Graph, name: Name) -> Output | Operation:
+    """Return the tensor that `name` means, or the operation if that has no outputs."""
+    if isinstance(name, Operation):
+        return graph.operation(name)
+    if isinstance(name, str) and ":" not in name and not graph.operation(name).outputs:
+        return graph.operation(name)
+    return graph.output(name)
+
+
+def _as_array(tensor: Tensor) -> object:
+    return tensor if kind_of(tensor.dtype) is Kind.OPAQUE else tensor.numpy()
 
 
 def pruned_spec(core: SessionCore, name: str, inputs: Tensors, outputs: Tensors) -> SignatureSpec:
@@ -249,6 +250,7 @@ def pruned_spec(core: SessionCore, name: str, inputs: Tensors, outputs: Tensors)
 
 
 def ends_of(graph: Graph, items: Iterable[TensorSpec]) -> list[Output | Operation]:
+    """Return the tensors and operations that `items` name."""
     return [
         graph.operation(name) if item.kind == "operation" else graph.output(name)
         for item in items
@@ -257,6 +259,7 @@ def ends_of(graph: Graph, items: Iterable[TensorSpec]) -> list[Output | Operatio
 
 
 def specs_of(graph: Graph, tensors: Tensors) -> dict[str, TensorSpec]:
+    """Describe tensors of `graph` as the inputs or outputs of a signature."""
     if not isinstance(tensors, Mapping):
         listed = (tensors,) if isinstance(tensors, TensorSpec) else as_tuple(tensors)
         pairs = [(name, _spec_of(graph, name)) for name in listed]

@@ -51,7 +51,7 @@ def run_kind(fed: Iterable[Output], ends: Iterable[Output | Operation]) -> RunKi
 
 
 class Ledger:
-    """Threads may share one."""
+    """The kinds of run that a session has started. Threads may share one."""
 
     def __init__(self, graph: RawGraph) -> None:
         self._graph = graph

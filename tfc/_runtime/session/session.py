@@ -28,51 +28,6 @@ from tfc._runtime.session.step import Feed, Step
 from tfc._runtime.session.trace import Trace
 
 
-class PartialRun:
-    """What `Session.partial_run` returns: one run, which keeps its values between stages.
-
-    TensorFlow frees it once all its feeds, fetches and targets are used, or with the session.
-    If an op fails in a stage, TensorFlow cancels the whole session, and later runs of any kind
-    raise `errors.CancelledError`.
-    """
-
-    __module__ = "tfc"
-
-    def __init__(self, _core: SessionCore, _extras: RunExtras, _feeds: Sequence[Output]) -> None:
-        self._core, self._extras = _core, _extras
-        self._feeds, self._unfed = _feeds, set(_feeds)
-        self._lock = threading.RLock()  # The last stage frees the state under any other.
-
-    def run(
-        self, fetches: object, feed_dict: Mapping[Any, object] | None = None, *, targets: Names = ()
-    ) -> Any:
-        """Run a stage, as `Session.run` would. Each feed and fetch may be used once.
-
-        Raises:
-            errors.InvalidArgumentError: A name is undeclared or used up, or a feed is missing.
-        """
-        self._core.check_open()
-        with self._lock:
-            unfed = self._unfed - set(map(self._core.graph.output, as_feeds(feed_dict)))
-            self._check_awaited(fetches, unfed)
-            results = self._core.run(fetches, feed_dict, targets, self._extras)
-            self._unfed = unfed
-            return results
-
-    def _check_awaited(self, fetches: object, unfed: set[Output]) -> None:
-        """TensorFlow would wait for ever on a missing feed that is only a control input."""
-        if not (placeholders := [feed for feed in unfed if feed.operation.type == "Placeholder"]):
-            return
-        ends = [resolve(self._core.graph, name) for name in leaves_of(fetches)]
-        tensors = raw_ends(end for end in ends if isinstance(end, Output))
-        needed = upstream(tensors, raw_ends(self._feeds)).operations
-        controls = {control for operation in needed for control in control_inputs_of(operation)}
-        if awaited := sorted(
-            feed.name for feed in placeholders if raw_operation(feed.operation) in controls
-        ):
-            raise errors.InvalidArgumentError(f"this stage must also feed {quoted(awaited)}")
-
-
 class Device(NamedTuple):
     """A device that a session can use, such as a ``"CPU"`` or a ``"GPU"``."""
 
@@ -166,7 +121,7 @@ class Session:
 
     def partial_run(
         self, feeds: OutputNames, fetches: OutputNames, *, targets: Names = ()
-    ) -> PartialRun:
+    ) -> "PartialRun":
         """Start a run to be fed and fetched in stages, declaring all that the stages will use."""
         graph = self.graph
         declared = outputs_named(graph, feeds)
@@ -214,6 +169,51 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<tfc.Session{', closed' * self.closed}>"
+
+
+class PartialRun:
+    """What `Session.partial_run` returns: one run, which keeps its values between stages.
+
+    TensorFlow frees it once all its feeds, fetches and targets are used, or with the session.
+    If an op fails in a stage, TensorFlow cancels the whole session, and later runs of any kind
+    raise `errors.CancelledError`.
+    """
+
+    __module__ = "tfc"
+
+    def __init__(self, _core: SessionCore, _extras: RunExtras, _feeds: Sequence[Output]) -> None:
+        self._core, self._extras = _core, _extras
+        self._feeds, self._unfed = _feeds, set(_feeds)
+        self._lock = threading.RLock()  # The last stage frees the state under any other.
+
+    def run(
+        self, fetches: object, feed_dict: Mapping[Any, object] | None = None, *, targets: Names = ()
+    ) -> Any:
+        """Run a stage, as `Session.run` would. Each feed and fetch may be used once.
+
+        Raises:
+            errors.InvalidArgumentError: A name is undeclared or used up, or a feed is missing.
+        """
+        self._core.check_open()
+        with self._lock:
+            unfed = self._unfed - set(map(self._core.graph.output, as_feeds(feed_dict)))
+            self._check_awaited(fetches, unfed)
+            results = self._core.run(fetches, feed_dict, targets, self._extras)
+            self._unfed = unfed
+            return results
+
+    def _check_awaited(self, fetches: object, unfed: set[Output]) -> None:
+        """Refuse a stage that lacks a feed which is only a control input, as it would hang."""
+        if not (placeholders := [feed for feed in unfed if feed.operation.type == "Placeholder"]):
+            return
+        ends = [resolve(self._core.graph, name) for name in leaves_of(fetches)]
+        tensors = raw_ends(end for end in ends if isinstance(end, Output))
+        needed = upstream(tensors, raw_ends(self._feeds)).operations
+        controls = {control for operation in needed for control in control_inputs_of(operation)}
+        if awaited := sorted(
+            feed.name for feed in placeholders if raw_operation(feed.operation) in controls
+        ):
+            raise errors.InvalidArgumentError(f"this stage must also feed {quoted(awaited)}")
 
 
 def session_of(core: SessionCore) -> Session:

@@ -17,6 +17,8 @@ from tfc._runtime.tensor import Tensor, memory
 
 
 class Feed(NamedTuple):
+    """A tensor to be fed, with the shape that its value must have."""
+
     output: Output
     label: str
     """What errors call the value."""
@@ -28,10 +30,11 @@ class Feed(NamedTuple):
 
 
 class ResolvedRun:
-    """Covers what TensorFlow cannot do with one tensor.
+    """A run from fixed feeds to fixed fetches, which covers what TensorFlow cannot do.
 
-    It refuses one that is fed twice, or fed and fetched. A partial run hangs on one fetched twice.
-    Its errors do not always name a reference variable that has no value, as any of `unset` may.
+    TensorFlow refuses a tensor that is fed twice, or fed and fetched, and a partial run hangs on
+    one fetched twice. Its errors do not always name a reference variable that has no value, as any
+    of `unset` may.
     """
 
     def __init__(

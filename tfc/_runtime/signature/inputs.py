@@ -1,4 +1,4 @@
-"""From the arguments of a call to a value for each tensor of a signature."""
+"""From the arguments of a call to a value for each tensor of a signature, or a made-up one."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias, TypeGuard
@@ -36,6 +36,7 @@ def relabelled(error: Exception, message: str) -> Exception:
 
 
 def check_known(spec: SignatureSpec, names: Collection[Any]) -> None:
+    """Refuse a name that is no input, or that gives an input a second time."""
     for name in names:
         if name in spec.aliases and spec.aliases[name] in names:
             raise TypeError(f"the input {spec.aliases[name]!r} is given twice, also as {name!r}")
@@ -133,6 +134,7 @@ def _is_only_flat_values(spec: TensorSpec, value: object) -> bool:
 
 
 def tensors_of(value: Any, spec: TensorSpec) -> tuple[object, ...]:
+    """Return what to feed for a sparse, ragged or composite value that `encode` gave."""
     if isinstance(value, SparseTensor):
         return sparse_parts(value, spec.dtype)
     if not isinstance(value, RaggedTensor):
@@ -201,7 +203,7 @@ def generate(spec: TensorSpec, batch_size: int) -> Any:
 
 
 def _dense(shape: list[int], dtype: DType) -> Tensor:
-    """Floats are random, as zeros may take a short cut. Zero is the one sure index or id."""
+    """Return random floats, as zeros may take a short cut, or else zeros, the one sure index."""
     tensor = Tensor.zeros(shape, dtype)
     if kind_of(dtype) is Kind.REAL:
         tensor.numpy()[...] = np.random.default_rng(0).random(shape, np.float32)

@@ -25,9 +25,13 @@ from tfc._runtime.signature.inputs import add_inputs, check_known, expand, is_by
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import Values, unchecked_ragged, unchecked_sparse
 
+Results: TypeAlias = dict[str, Any]
+"""Each value is a Tensor, or a SparseTensor or RaggedTensor where the output's spec says so."""
+Shortcuts: TypeAlias = dict[tuple[str, ...], tuple[Callable[..., list[Any]], tuple[str, ...]]]
+
 
 class Run(Protocol):
-    """As `ResolvedRun`."""
+    """What a runner needs of a resolved run: a `ResolvedRun`, or an optimised stand-in."""
 
     def encode(self, values: tuple[object, ...]) -> tuple[Tensor, ...]: ...
 
@@ -39,6 +43,8 @@ class Run(Protocol):
 
 
 class Core(Protocol):
+    """What a runner needs of the session under it: a `SessionCore`, or an optimised stand-in."""
+
     graph: Graph
     config: Config
 
@@ -53,49 +59,6 @@ class Core(Protocol):
     def check_open(self) -> None: ...
 
     def close(self) -> None: ...
-
-
-def feeds_of(graph: Graph, name: str, item: TensorSpec) -> list[Feed]:
-    outputs = outputs_named(graph, item.tensor_names)
-    if item.kind == "dense":
-        # A hand-written signature may be stricter than the graph, or leave its shape empty.
-        (output,) = outputs
-        shape = (item.shape or None) if output.shape is None else output.shape
-        return [Feed(output, f"input {name!r}: value", shape)]
-    labels = {
-        "sparse": SPARSE_PARTS,
-        "ragged": ["values", *["row_splits"] * (len(outputs) - 1)],
-    }.get(item.kind, [f"value[{index}]" for index in range(len(outputs))])
-    return [
-        Feed(output, f"input {name!r}: {label}", output.shape)
-        for output, label in zip(outputs, labels, strict=True)
-    ]
-
-
-def as_in_graph(graph: Graph, item: TensorSpec) -> TensorSpec:
-    """Prefer what the graph says, as a hand-written signature may be wrong or silent."""
-    if item.kind != "dense":
-        return item
-    (feed,) = feeds_of(graph, "", item)
-    return dataclasses.replace(item, dtype=feed.output.dtype, shape=feed.shape)
-
-
-def assemble(item: TensorSpec, tensors: list[Tensor]) -> object:
-    """Nothing is checked, so that results are TensorFlow's whatever they hold."""
-    match item.kind:
-        case "dense":
-            return tensors[0]
-        case "sparse":
-            return unchecked_sparse(tensors[0], Values(tensors[1]), tensors[2])
-        case "ragged":
-            return unchecked_ragged(Values(tensors[0]), tensors[1:])
-        case _:
-            return tuple(tensors)
-
-
-Results: TypeAlias = dict[str, Any]
-"""Each value is a Tensor, or a SparseTensor or RaggedTensor where the output's spec says so."""
-Shortcuts: TypeAlias = dict[tuple[str, ...], tuple[Callable[..., list[Any]], tuple[str, ...]]]
 
 
 class Runner:
@@ -117,6 +80,7 @@ class Runner:
         return self.core.graph
 
     def select(self, outputs: Collection[str]) -> "Runner":
+        """Return a runner that computes only `outputs`."""
         if not outputs:
             raise TypeError(f"select takes names; {choices('', self.spec.outputs, 'outputs')}")
         for name in outputs:
@@ -129,7 +93,7 @@ class Runner:
         return Runner(self.core, self.spec._replace(outputs=kept), self.timeout)
 
     def with_timeout(self, timeout: float | None) -> "Runner":
-        """The copy shares what is resolved, so that one for each call costs little."""
+        """Return a copy with another timeout. It shares what is resolved, and so costs little."""
         runner = copy.copy(self)
         runner.timeout, runner._extras, runner.shortcuts = timeout, self.core.extras(timeout), {}
         return runner
@@ -141,7 +105,7 @@ class Runner:
         return runner
 
     def run(self, inputs: Mapping[str, object]) -> Results:
-        """Raises a built-in exception if the model has not begun, and else an `errors.Error`."""
+        """Return the outputs. Raises a built-in error before the model begins, else an `Error`."""
         given = tuple(inputs)
         if given not in self.shortcuts and (resolved := self._direct.get(given)):
             self._add_shortcut(given, resolved)
@@ -225,7 +189,7 @@ class Runner:
             else:
                 described[name] = item
         return {
-            name: item._replace(spec=as_in_graph(self.graph, item.spec))
+            name: item._replace(spec=_as_in_graph(self.graph, item.spec))
             for name, item in described.items()
         }
 
@@ -234,7 +198,7 @@ class Runner:
         """The outputs that give a result, as the graph describes them."""
         items = self.spec.outputs.items()
         return {
-            key: as_in_graph(self.graph, item) for key, item in items if item.kind != "operation"
+            key: _as_in_graph(self.graph, item) for key, item in items if item.kind != "operation"
         }
 
     def others(self, given: Collection[str]) -> dict[str, TensorSpec]:
@@ -295,13 +259,14 @@ class Runner:
 
 
 class OpenRunner(Runner):
-    """Takes any tensor of the graph by its name, beside the inputs of its spec."""
+    """A runner that also takes any tensor of the graph by its name."""
 
     def __init__(self, core: SessionCore, spec: SignatureSpec) -> None:
         super().__init__(core, spec)
         self._runners: dict[tuple[str, ...], Runner] = {}
 
     def taking(self, given: Collection[str]) -> Runner:
+        """Return the plain runner for a call with the names `given`."""
         if (runner := self._runners.get(names := tuple(given))) is None:
             inputs = {
                 **self.spec.inputs,
@@ -320,3 +285,42 @@ class OpenRunner(Runner):
 
     def describe(self, given: Collection[str] = ()) -> Mapping[str, Input]:
         return self.taking(given).describe(given)
+
+
+def feeds_of(graph: Graph, name: str, item: TensorSpec) -> list[Feed]:
+    """Return a feed for each tensor of the input `name`."""
+    outputs = outputs_named(graph, item.tensor_names)
+    if item.kind == "dense":
+        # A hand-written signature may be stricter than the graph, or leave its shape empty.
+        (output,) = outputs
+        shape = (item.shape or None) if output.shape is None else output.shape
+        return [Feed(output, f"input {name!r}: value", shape)]
+    labels = {
+        "sparse": SPARSE_PARTS,
+        "ragged": ["values", *["row_splits"] * (len(outputs) - 1)],
+    }.get(item.kind, [f"value[{index}]" for index in range(len(outputs))])
+    return [
+        Feed(output, f"input {name!r}: {label}", output.shape)
+        for output, label in zip(outputs, labels, strict=True)
+    ]
+
+
+def _as_in_graph(graph: Graph, item: TensorSpec) -> TensorSpec:
+    """Return `item` as the graph has it, since a hand-written signature may be wrong or silent."""
+    if item.kind != "dense":
+        return item
+    (feed,) = feeds_of(graph, "", item)
+    return dataclasses.replace(item, dtype=feed.output.dtype, shape=feed.shape)
+
+
+def assemble(item: TensorSpec, tensors: list[Tensor]) -> object:
+    """Join the tensors of one output, unchecked, so that it is TensorFlow's whatever it holds."""
+    match item.kind:
+        case "dense":
+            return tensors[0]
+        case "sparse":
+            return unchecked_sparse(tensors[0], Values(tensors[1]), tensors[2])
+        case "ragged":
+            return unchecked_ragged(Values(tensors[0]), tensors[1:])
+        case _:
+            return tuple(tensors)

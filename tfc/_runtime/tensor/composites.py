@@ -24,12 +24,14 @@ def encode_part(value: object, dtype: DTypeLike | None, label: str) -> Tensor:
     return tensor
 
 
-def check_vector(tensor: Tensor, label: str) -> None:
+def _check_vector(tensor: Tensor, label: str) -> None:
     if tensor.ndim != 1:
         raise ValueError(f"{label} must have rank 1, not shape {tensor.shape}")
 
 
 class Values(NamedTuple):
+    """The values of a sparse or ragged tensor."""
+
     tensor: Tensor
     doubles: Tensor | None = None
     """Python's floats in full, where `tensor` is only guessed to be float32 and has lost digits."""
@@ -56,6 +58,8 @@ class Values(NamedTuple):
 
 
 class Composite:
+    """What sparse and ragged tensors share."""
+
     _values: Values
 
     @property
@@ -115,7 +119,7 @@ def flatten(value: Any, levels: int) -> tuple[list[Any], list[list[int]]]:
     return items, nested_splits
 
 
-def row_range(rows: object, count: int) -> tuple[int, int]:
+def _row_range(rows: object, count: int) -> tuple[int, int]:
     if not isinstance(rows, slice) or rows.step not in (None, 1):
         raise TypeError(f"expected a slice of rows with no step, not {reprlib.repr(rows)}")
     start, stop, _ = rows.indices(count)
@@ -141,8 +145,8 @@ class SparseTensor(Composite):
         self._indices = encode_part(indices, dtypes.int64, "indices")
         self._values = Values.of(values, dtype)
         self._dense_shape = encode_part(dense_shape, dtypes.int64, "dense_shape")
-        check_vector(self.values, "values")
-        check_vector(self._dense_shape, "dense_shape")
+        _check_vector(self.values, "values")
+        _check_vector(self._dense_shape, "dense_shape")
         wanted = (self.values.size, self._dense_shape.size)
         if self._indices.shape == (0,) and not self.values.size:
             self._indices = Tensor.zeros(wanted, dtypes.int64)
@@ -269,7 +273,7 @@ def sparse_cutter(sparse: SparseTensor) -> Callable[[slice], SparseTensor]:
         places = indices.numpy()
 
     def cut(rows: slice) -> SparseTensor:
-        start, stop = row_range(rows, count)
+        start, stop = _row_range(rows, count)
         kept = slice(*(bisect_left(places[:, 0], row) for row in (start, stop)))
         indices = Tensor(places[kept])
         indices.numpy()[:, 0] -= start
@@ -279,7 +283,7 @@ def sparse_cutter(sparse: SparseTensor) -> Callable[[slice], SparseTensor]:
     return cut
 
 
-def sparse_of_coo(matrix: Any) -> SparseTensor:
+def _sparse_of_coo(matrix: Any) -> SparseTensor:
     """Convert what has SciPy's ``tocoo``, whose entries may repeat and come in any order."""
     coo = matrix.tocoo(copy=True)
     coo.sum_duplicates()
@@ -377,7 +381,7 @@ class RaggedTensor(Composite):
             if not -len(self) <= (row := operator.index(key)) < len(self):
                 raise IndexError(f"there is no row {row} among {len(self)}")
             return self[row : row + 1 or None].values
-        start, stop = row_range(key, len(self))
+        start, stop = _row_range(key, len(self))
         nested_splits = []
         for splits in self._splits:
             bounds = splits.numpy()[start : stop + 1]
@@ -407,6 +411,7 @@ def unchecked_ragged(values: Values, nested_splits: Sequence[Tensor]) -> RaggedT
 def nest(
     values: object, nested_splits: Sequence[object], dtype: DTypeLike | None = None
 ) -> RaggedTensor:
+    """Return `values` under each of `nested_splits`, of which the first is the outermost."""
     ragged = RaggedTensor(values, nested_splits[-1], dtype)
     for splits in reversed(nested_splits[:-1]):
         ragged = RaggedTensor(ragged, splits)
@@ -421,7 +426,7 @@ def ragged_parts(ragged: RaggedTensor, dtype: DType | None) -> tuple[Tensor, ...
 def _checked_splits(row_splits: Any, count: int) -> Tensor:
     is_narrow = getattr(getattr(row_splits, "dtype", None), "name", "") == "int32"
     splits = encode_part(row_splits, dtypes.int32 if is_narrow else dtypes.int64, "row_splits")
-    check_vector(splits, "row_splits")
+    _check_vector(splits, "row_splits")
     bounds = splits.numpy()
     if not splits.size or bounds[0] or bounds[-1] != count or (bounds[1:] < bounds[:-1]).any():
         raise ValueError(
@@ -429,9 +434,6 @@ def _checked_splits(row_splits: Any, count: int) -> Tensor:
             f"but is {reprlib.repr(bounds.tolist())}"
         )
     return splits
-
-
-__all__ = ["RaggedTensor", "SparseTensor", "as_composite"]
 
 
 def as_composite(value: Any) -> SparseTensor | RaggedTensor | None:
@@ -443,5 +445,5 @@ def as_composite(value: Any) -> SparseTensor | RaggedTensor | None:
     if hasattr(type(value), "dense_shape") and hasattr(type(value), "indices"):
         return SparseTensor(value.indices, value.values, value.dense_shape)
     if hasattr(type(value), "tocoo"):
-        return sparse_of_coo(value)
+        return _sparse_of_coo(value)
     return None

@@ -31,7 +31,7 @@ def bytes_view(tensor: TensorBase) -> memoryview:
     return flat_view(tensor).view(np.uint8).data
 
 
-def check_bools(tensor: TensorBase) -> None:
+def _check_bools(tensor: TensorBase) -> None:
     """Refuse the bytes that TensorFlow's kernels would give wrong results for."""
     if tensor.dtype is dtypes.bool_ and tensor.size:
         stored = np.asarray(bytes_view(tensor))
@@ -48,7 +48,7 @@ def fill(tensor: TensorBase, data: Any) -> None:
             f"{tensor.dtype} of shape {tensor.shape} takes {len(target)} bytes, not {len(source)}"
         )
     target[:] = source
-    check_bools(tensor)
+    _check_bools(tensor)
 
 
 def _method(file: object, *names: str) -> Any:
@@ -62,6 +62,7 @@ def _method(file: object, *names: str) -> Any:
 
 
 def write(tensor: TensorBase, file: object) -> int:
+    """Write all the bytes to a file or a socket, and return their count."""
     data, send = bytes_view(tensor), _method(file, "write", "send")
     done = 0
     while done < len(data):
@@ -75,6 +76,7 @@ def write(tensor: TensorBase, file: object) -> int:
 
 
 def read(tensor: TensorBase, file: object) -> None:
+    """Fill `tensor` from a file or a socket, and read no further."""
     data, receive = bytes_view(tensor), _method(file, "readinto", "recv_into")
     done = 0
     while done < len(data):
@@ -87,7 +89,7 @@ def read(tensor: TensorBase, file: object) -> None:
                 f"but the file ended after {done}"
             )
         done += _checked_count(count, len(data) - done)
-    check_bools(tensor)
+    _check_bools(tensor)
 
 
 def _checked_count(count: int, limit: int) -> int:
@@ -114,7 +116,7 @@ def borrow(source: Any) -> Any:
     tensor = native.borrow(array, dtype, _pin(array))
     if tensor is None:
         raise _refusal(f"its data is not aligned to {native.ALIGNMENT} bytes")
-    check_bools(tensor)
+    _check_bools(tensor)
     _settle_at_each_collection()
     return tensor
 

@@ -35,6 +35,13 @@ _FIELDS = {
     dtypes.complex64: ("scomplex_val", dtypes.float32),
     dtypes.complex128: ("dcomplex_val", dtypes.float64),
 }
+# The list of a tf.Example for each kind of value, and its dtype.
+_LISTS = {
+    Kind.BOOL: ("int64_list", dtypes.int64),
+    Kind.INTEGER: ("int64_list", dtypes.int64),
+    Kind.REAL: ("float_list", dtypes.float32),
+    Kind.STRING: ("bytes_list", dtypes.string),
+}
 
 
 def _field_of(dtype: DType) -> tuple[str, DType]:
@@ -157,14 +164,6 @@ def _split_strings(content: bytes, count: int) -> list[bytes]:
         if bounds[-1] == len(content):
             return [content[first:stop] for first, stop in pairwise(bounds)]
     raise ValueError(f"tensor_content in the TensorProto does not hold {count} strings")
-
-
-_LISTS = {
-    Kind.BOOL: ("int64_list", dtypes.int64),
-    Kind.INTEGER: ("int64_list", dtypes.int64),
-    Kind.REAL: ("float_list", dtypes.float32),
-    Kind.STRING: ("bytes_list", dtypes.string),
-}
 
 
 def example(features: Mapping[str, object]) -> bytes:

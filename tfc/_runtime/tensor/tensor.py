@@ -13,15 +13,19 @@ from numpy.typing import NDArray
 
 from tfc._capi import native
 from tfc._capi.calls import native_hook
-from tfc._capi.native import view
 from tfc._formats import dtypes
 from tfc._formats.dtypes import DType, DTypeLike, Kind, as_dtype, kind_of
+from tfc._formats.pickles import FORMAT, check_format
 from tfc._runtime.tensor import memory, proto, shapes, summary
 from tfc._runtime.tensor.elements import element_size
 from tfc._runtime.tensor.shapes import Shape, ShapeLike
 
+_DLPACK_CPU = (1, 0)
+
 
 class ValueProtocols:
+    """Python's protocols for sequences and numbers, which both kinds of tensor follow alike."""
+
     __slots__ = ()
 
     if TYPE_CHECKING:  # What a subclass has.
@@ -76,10 +80,6 @@ class ValueProtocols:
         if format_spec and not self.shape:
             return format(self.item(), format_spec)
         return super().__format__(format_spec)
-
-
-_PICKLE_FORMAT = 1
-_DLPACK_CPU = (1, 0)
 
 
 @native_hook
@@ -287,13 +287,11 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
         else:
             view = memory.bytes_view(self)
             contents = pickle.PickleBuffer(view) if int(protocol) >= 5 else bytes(view)
-        return Tensor._restore, (_PICKLE_FORMAT, self.dtype.name, self.shape, contents)
+        return Tensor._restore, (FORMAT, self.dtype.name, self.shape, contents)
 
     @classmethod
     def _restore(cls, format_number: int, *fields: Any) -> Self:
-        """Stored pickles call this by name, so it must stay, and read every older format."""
-        if format_number != _PICKLE_FORMAT:
-            raise pickle.UnpicklingError(f"tensor format {format_number} needs a newer tfc")
+        check_format(cls, format_number)
         dtype, shape, contents = fields
         if dtype == "string":
             return cls(contents, dtype).reshape(shape).copy()
@@ -310,6 +308,6 @@ def _unwrapped(value: object) -> object:
 
 def row_views(tensor: Tensor, spans: Iterable[tuple[int, int]]) -> list[Tensor]:
     """Return ``tensor[start:stop]`` for each span within it, in a fraction of the time."""
-    dtype, inner = tensor.dtype, tensor.shape[1:]
+    view, dtype, inner = native.view, tensor.dtype, tensor.shape[1:]
     row_size = math.prod(inner)
     return [view(tensor, dtype, (stop - start, *inner), start * row_size) for start, stop in spans]
