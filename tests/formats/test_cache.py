@@ -82,9 +82,9 @@ def test_the_default_is_the_users_cache_folder(monkeypatch):
 def test_a_user_without_a_home_folder_has_no_install():
     code = """
         import os
-        from tfc import _cache
+        from tfc._formats import cache
         os.getuid = lambda: 54321  # As in a container run with --user.
-        print(_cache.current_install())
+        print(cache.current_install())
     """
     unset = dict.fromkeys(["HOME", "TFC_HOME", "XDG_CACHE_HOME"])
     assert run_python(code, env=unset) == "None\n"
