@@ -70,6 +70,16 @@ def test_a_misspelt_feature_is_not_scored_as_its_default(server, slip):
     assert answer == (200, {"results": [[["", 2.5]]]})
 
 
+def test_a_misspelt_feature_is_refused_by_predict_too(server):
+    def post(**features):
+        return server.post("estimator:predict", {"instances": [{"example": features}]})
+
+    status, answer = post(age=1, Height=2.0)
+    assert status == 400
+    assert "no feature 'Height', but takes 'height'" in answer["error"]
+    assert post(age=1, height=2.0)[0] == 200
+
+
 def test_axes_of_size_one_may_be_left_out_where_the_values_stay_the_same(server):
     body = {"instances": [{"a": 1, "b": 10}, {"a": 2, "b": 20}]}
     assert server.post("sum:predict", body) == (200, {"predictions": [11, 22]})

@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from google.protobuf.json_format import MessageToDict
@@ -148,7 +148,19 @@ def _read_predict(
                 inputs[name] = stack(json_values.decode_rows(column, spec), spec)
             else:  # Dense rows are a column as they stand, and their shape is not to be checked.
                 inputs[name] = json_values.encode(column, spec)
+    if endpoint.features and (given := set(_feature_names([*columns.values()]))):
+        examples.check_spelling(given, endpoint.features)
     return Request(signature, inputs), _predictions if by_row else _outputs
+
+
+def _feature_names(value: Any) -> Iterator[str]:
+    """Yield the features of each ``{"example": {...}}`` in nested lists."""
+    match value:
+        case {"example": dict(features)}:
+            yield from features
+        case list():
+            for item in value:
+                yield from _feature_names(item)
 
 
 def _columns(value: Any, endpoint: Endpoint) -> dict[str, Any]:
