@@ -4,14 +4,17 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # The tests start hundreds of Pythons, and each would compile all that it imports.
 unset PYTHONDONTWRITEBYTECODE
+# For pytest. The tests of one file stay in one process, where they share their fixtures.
+in_parallel=(--numprocesses=auto --maxprocesses=4 --dist=loadfile -q)
 
 # prepare FOLDER SET_UP [ARGUMENT...]: run `SET_UP FOLDER ARGUMENT...`, which gives FOLDER an
 # editable build of tfc. Does nothing if no input of the build has changed since the last time.
 prepare() (
     folder=$1 set_up=$2 stamp=$1/tfc-built
     shift 2
-    mkdir -p build
-    exec 9>build/prepare.lock >&2
+    marker=build/preparing/${folder//\//-}
+    mkdir -p build/preparing
+    exec 9>"$marker.lock" >&2
     flock 9
     inputs=(pyproject.toml build_ffi.py tfc/_capi/csrc tfc/_capi/*.h)
     if [[ -e $stamp && -z $(find "${inputs[@]}" -newer "$stamp") ]]; then
@@ -19,23 +22,34 @@ prepare() (
     fi
     echo "Building tfc in $folder"
     # Dated before the build, so that an edit made during it is not missed.
-    touch build/prepare.started
+    touch "$marker"
     "$set_up" "$folder" "$@"
-    mv build/prepare.started "$stamp"
+    mv "$marker" "$stamp"
 )
 
-install_tfc() {
+# Every editable build writes the same files in the checkout, so builds take turns.
+in_turn() {
+    flock build/preparing/checkout.lock "$@"
+}
+
+make_venv() {
     [[ -x $1/bin/pip ]] || "${PYTHON:-python3}" -m venv "$1"
-    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --editable .
+}
+
+install_tfc() {
+    make_venv "$1"
+    in_turn "$1/bin/python" -m pip install --quiet --disable-pip-version-check --editable .
 }
 
 install_for_development() {
-    install_tfc "$1"
-    # Most modules of these packages are never imported, and the rest compile on first use.
-    local install=("$1/bin/python" -m pip install --quiet --no-compile)
-    "${install[@]}" 'pip>=25.1' # The first with --group.
-    "${install[@]}" --group test --group oracle --group lint
-    "${install[@]}" --group oracle-addons --no-deps
+    make_venv "$1"
+    # uv unpacks these several times faster than pip, and leaves modules to compile on first use.
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check uv
+    local install=("$1/bin/uv" pip install --quiet --python "$1/bin/python")
+    "${install[@]}" --requirements pyproject.toml --group test --group oracle --group lint \
+        'pip>=25.1' # The first with --group.
+    "${install[@]}" --no-deps --group oracle-addons
+    in_turn "${install[@]}" --no-deps --reinstall --editable .
 }
 
 prepare_development() {

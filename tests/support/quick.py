@@ -11,7 +11,7 @@ import threading
 
 import pytest
 
-SHARED_CHILDREN = re.compile(r"oracle_child\.py|scripts\.make_test_models")
+SHARED_CHILDREN = re.compile(r"(oracle|models)_child\.py")
 # These do their work in this process, or in workers that are not subprocesses.
 SLOW = re.compile(
     r"tests/(model/deployment|fuzz|leaks)/|objects/test_against_tensorflow|public_models|_gib_"
