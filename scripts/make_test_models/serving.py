@@ -9,26 +9,6 @@ from . import model, weights, write_vocabulary
 from ._builder import save, serve, signature, vector
 
 
-def _after_counting(steps: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    limit = tf.reduce_max(steps)
-    count = tf.while_loop(lambda i: i < limit, lambda i: i + 1, [tf.constant(0, tf.int64)])
-    with tf.control_dependencies([count]):
-        return tf.identity(x)
-
-
-@model()
-def batch_probe(path: Path) -> None:
-    """x [None, None], steps int64 [None] -> y = 2 * x, batch int32 [None], the size of the run.
-
-    The run counts to the largest of `steps`, and fails if an element of x is negative.
-    """
-    x, steps = tf.placeholder(tf.float32, [None, None], "x"), vector("steps", tf.int64)
-    with tf.control_dependencies([tf.debugging.assert_non_negative(x, summarize=100)]):
-        checked = _after_counting(steps, x)
-    rows = tf.shape(checked)[0]
-    serve(path, {"x": x, "steps": steps}, {"y": 2 * checked, "batch": tf.fill([rows], rows)})
-
-
 @model()
 def not_by_row(path: Path) -> None:
     """x [None] -> y, by `total` [], `distinct` [None] or `pair` [2]; `fixed` takes x [1]."""
