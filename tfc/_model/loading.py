@@ -59,13 +59,14 @@ def open_model(
     stamp = description.files.stamp()
     if expected:
         _require_fingerprint(description, expected)
-    wait_for_fingerprint = (lambda: expected) if expected else description.files.start_fingerprint()
+    else:
+        wait_for_fingerprint = description.files.start_fingerprint()
     core = _import_graph(description, graph_def, config)
     try:
         _set_up_state(core, description, graph_def)
         loaded = Loaded(description, core, session_of(core), _runners(core, description))
         core.ledger.clear()
-        fingerprint = wait_for_fingerprint()
+        fingerprint = expected or wait_for_fingerprint()
         if not description.stamp <= stamp == description.files.stamp():
             raise errors.FailedPreconditionError(
                 f"the files of {description.path} changed while they were loaded; load it again"
@@ -91,7 +92,7 @@ def _import_graph(description: Description, graph_def: Message, config: Config) 
     if description.object_graph:
         _repair(graph_def)
     elif any(node.name == MARK for node in graph_def.node):
-        from tfc._optimize.migrating import hide_weights
+        from tfc._optimize.portable import hide_weights
 
         hide_weights(graph_def)
     outlines = {name: outline_of(f.node_def) for name, f in functions_of(graph_def).items()}
