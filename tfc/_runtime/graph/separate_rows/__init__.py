@@ -4,11 +4,11 @@ What it proves is this. If a run of several parts joined end to end succeeds, th
 have succeeded alone, with its own rows of that run's results. Batching, the scoring of tables and
 the optimiser's row by row route all rest on it.
 
-`values` has what may be known of a tensor, and `proof` carries that through a graph by the rules
-for each op. An op with no rule passes only if no row reaches it, so a gap costs speed alone.
+`values` has what may be known of a tensor, and `flow` carries that through a graph's `steps` by the
+rules for each op. An op with no rule passes only if no row reaches it, so a gap costs speed alone.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 # Each of these registers its rules, which are tried in this order.
@@ -16,8 +16,8 @@ from tfc._runtime.graph.separate_rows import sizes, flow, ragged, dense  # noqa:
 from tfc._capi.graph import RawGraph, RawOutput
 from tfc._formats.description import TensorSpec
 from tfc._formats.protos import PartialShape
-from tfc._runtime.graph.separate_rows.proof import Proof
-from tfc._runtime.graph.separate_rows.rules import NOT_COVERED
+from tfc._runtime.graph.separate_rows.flow import Walk
+from tfc._runtime.graph.separate_rows.steps import NOT_COVERED, read_functions, read_graph
 from tfc._runtime.graph.separate_rows.values import (
     ROWS,
     Count,
@@ -31,6 +31,7 @@ from tfc._runtime.graph.separate_rows.values import (
     same,
     shaped,
     splits_of,
+    to_blame,
 )
 
 
@@ -39,11 +40,14 @@ class Obstacle(NamedTuple):
 
     reason: str
     is_sure: bool = False
-    """Whether the graph shows that rows meet, and does not just fail to show that they do not."""
+    """True if the graph shows an op that works across rows. False means that nobody can tell."""
 
 
 class RowProof:
-    """Reads a graph once, and then answers for any shapes. It keeps no hold on the graph."""
+    """Tells whether rows stay apart.
+
+    It reads a graph once, and then answers for any shapes. It keeps no hold on the graph.
+    """
 
     def __init__(
         self, graph: RawGraph, inputs: Sequence[TensorSpec], outputs: Mapping[str, TensorSpec]
@@ -53,7 +57,8 @@ class RowProof:
             [_find(graph, name) for spec in specs for name in spec.tensor_names]
             for specs in (inputs, outputs.values())
         )
-        self._proof = Proof(graph, fed, ends)
+        self._main = read_graph(graph, fed, ends)
+        self._functions = read_functions(graph, self._main)
 
     def obstacle(
         self, shapes: Sequence[PartialShape], joined: Sequence[bool], *, is_padded: bool = False
@@ -68,16 +73,12 @@ class RowProof:
             arguments = [x for part in parts for x in _arguments(*part, is_padded)]
         except NOT_COVERED:
             return Obstacle("the rank of an input is not known")
-        results = iter(self._proof.results(arguments))
-        for name, spec in self._outputs.items():
-            facts = [next(results) for _ in spec.tensor_names]
-            if origin := next(
-                (x.origin for x in _with_elements(facts) if isinstance(x, Mixed)), None
-            ):
-                return Obstacle(str(origin), origin.is_sure)
-            if not _has_rows(spec, facts):
-                return Obstacle(f"the graph does not show that {name!r} has a row for each row")
-        return None
+        results = iter(Walk(self._functions).run(self._main, arguments)[0])
+        found = (
+            _obstacle_in(name, spec, [next(results) for _ in spec.tensor_names])
+            for name, spec in self._outputs.items()
+        )
+        return max(filter(None, found), key=lambda obstacle: obstacle.is_sure, default=None)
 
 
 def _find(graph: RawGraph, name: str) -> RawOutput:
@@ -103,9 +104,17 @@ def _arguments(
     return [shaped([counts[-1], *row[len(counts) :]]), *map(splits_of, [ROWS, *counts], counts)]
 
 
-def _with_elements(facts: Sequence[Fact]) -> Iterator[object]:
-    for fact in facts:
-        yield from fact.listed() if isinstance(fact, Value) and fact.known is not None else [fact]
+def _obstacle_in(name: str, spec: TensorSpec, facts: Sequence[Fact]) -> Obstacle | None:
+    values = [x for x in facts if isinstance(x, Value)]
+    elements = [n for x in values if x.known is not None for n in x.listed()]
+    if origins := [x.origin for x in (*facts, *elements) if isinstance(x, Mixed)]:
+        origin = to_blame(origins)
+        return Obstacle(str(origin), origin.is_sure)
+    if _has_rows(spec, facts):
+        return None
+    # A size that is not known may yet turn out to be that of the rows.
+    is_sure = all(x.shape is not None and all(same(n, n) for n in x.shape[:1]) for x in values)
+    return Obstacle(f"the graph does not show that {name!r} has a row for each row", is_sure)
 
 
 def _has_rows(spec: TensorSpec, facts: Sequence[Fact]) -> bool:
@@ -119,12 +128,7 @@ def _has_rows(spec: TensorSpec, facts: Sequence[Fact]) -> bool:
             Value((_,), Role.SIZES) as shape,
         ]:
             first, *others = shape.listed()
-            return (
-                same(into, ROWS)
-                and same(count, values)
-                and first == ROWS
-                and holding(others).is_shared
-            )
+            return into == first == ROWS and same(count, values) and holding(others).is_shared
         case "ragged", [Value((values, *_), Role.PLAIN), *levels]:
             count = ROWS
             for level in levels:

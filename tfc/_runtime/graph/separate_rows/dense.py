@@ -5,9 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfc._formats import protos
-from tfc._runtime.graph.separate_rows.rules import mixed, rule, rule_for_roles
-from tfc._runtime.graph.separate_rows.slices import index_of
-from tfc._runtime.graph.separate_rows.steps import Step
+from tfc._runtime.graph.separate_rows.steps import (
+    Step,
+    has_mixed,
+    index_of,
+    mixed,
+    rule,
+    rule_for_roles,
+    rule_when,
+)
 from tfc._runtime.graph.separate_rows.values import (
     Count,
     Fact,
@@ -22,13 +28,10 @@ from tfc._runtime.graph.separate_rows.values import (
     leave_alone,
     product,
     require,
+    require_shared,
     same,
     shaped,
 )
-
-
-def _shared(*inputs: Value) -> None:
-    require(all(x.is_shared for x in inputs))
 
 
 def _resized(x: Value, changes: dict[int, Any]) -> Value:
@@ -61,7 +64,7 @@ def _declared(step: Step) -> Value:
 
 @rule("HashTable HashTableV2 MutableHashTableV2 LookupTableSize LookupTableSizeV2")
 def _scalar(step: Step, *tables: Value) -> Value:
-    _shared(*tables)
+    require_shared(*tables)
     return Value(())
 
 
@@ -74,14 +77,14 @@ def _table(step: Step, *special_keys: Value) -> Value:
 
 @rule("LookupTableFind LookupTableFindV2")
 def _look_up(step: Step, table: Value, keys: Value, default: Value) -> Value:
-    _shared(table, default)
+    require_shared(table, default)
     require(same(product(default.sizes), product(table.sizes)))
     return shaped([*keys.sizes, *table.sizes])
 
 
 @rule("RandomStandardNormal RandomUniform TruncatedNormal Fill", sizes=[0])
 def _fill(step: Step, shape: Value, *element: Value) -> Value:
-    _shared(*element)
+    require_shared(*element)
     return shaped(shape.listed())
 
 
@@ -99,27 +102,25 @@ def _fill(step: Step, shape: Value, *element: Value) -> Value:
     UnicodeScript UnicodeTranscode ZerosLike FakeQuantWithMinMaxVars RegexFullMatch RegexReplace
 """)
 def _unary(step: Step, x: Value, *settings: Value) -> Value:
-    _shared(*settings)
+    require_shared(*settings)
     return Value(x.shape)
 
 
 @rule("""
     Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor Complex Div DivNoNan Equal FloorDiv FloorMod
     Greater GreaterEqual LeftShift Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mod Mul
-    MulNoNan NotEqual Pow RealDiv RightShift SelectV2 SquaredDifference Sub TruncateDiv TruncateMod
-    Xdivy Xlog1py Xlogy
+    MulNoNan NotEqual Pow RealDiv RightShift SelectV2 SquaredDifference Sub Substr TruncateDiv
+    TruncateMod Xdivy Xlog1py Xlogy
 """)
 def _broadcasting(step: Step, *inputs: Value) -> Value:
     if step.op in ("Equal", "NotEqual") and not step["incompatible_shape_error"].b:
         # Shapes that do not fit give one scalar for the whole batch.
-        shapes = {x.sizes for x in inputs} - {()}
-        require(
-            len(shapes) <= 1 and (() in (x.sizes for x in inputs) or None not in inputs[0].sizes)
-        )
+        first, second = (x.sizes for x in inputs)
+        require(() in (first, second) or (first == second and all(same(n, n) for n in first)))
     return shaped(broadcast([x.sizes for x in inputs]))
 
 
-@rule("AddN ClipByValue StringJoin Substr")
+@rule("AddN ClipByValue StringJoin")
 def _alike_or_scalar(step: Step, *inputs: Value) -> Value:
     return shaped(common_shape([x.sizes for x in inputs if x.sizes] or [()]))
 
@@ -141,14 +142,17 @@ def _ensure_shape(step: Step, x: Value) -> Value:
 
 @rule("OneHot")
 def _one_hot(step: Step, indices: Value, depth: Value, on: Value, off: Value) -> Value:
-    _shared(on, off)
+    require_shared(on, off)
     return shaped(_inserted(indices.sizes, step["axis"].i, *depth.listed()))
 
 
 # Ops along some axes.
 
 
-@rule("All Any ArgMax ArgMin EuclideanNorm Max Mean Min Prod ReduceJoin Sum")
+_REDUCTIONS = "All Any ArgMax ArgMin EuclideanNorm Max Mean Min Prod ReduceJoin Sum"
+
+
+@rule(_REDUCTIONS)
 def _reduce(step: Step, x: Value, axes: Value) -> Value:
     reduced = {range(len(x.sizes))[axis] for axis in axes.integers()}
     keeps = step["keep_dims"].b
@@ -159,26 +163,42 @@ def _reduce(step: Step, x: Value, axes: Value) -> Value:
     return shaped(size for axis, size in enumerate(sizes) if keeps or axis not in reduced)
 
 
-@rule("Cumprod Cumsum CumulativeLogsumexp ReverseV2")
-def _along(step: Step, x: Value, axes: Value) -> Value:
-    return _resized(x, {axis: x.sizes[axis] for axis in axes.integers()})
+@rule("Cumprod Cumsum CumulativeLogsumexp ReverseV2 Roll")
+def _along(step: Step, x: Value, *settings: Value) -> Value:
+    require_shared(*settings)
+    return _resized(x, {axis: x.sizes[axis] for axis in settings[-1].integers()})
 
 
-@rule("FFT IFFT LogSoftmax Softmax")
-def _along_last(step: Step, x: Value) -> Value:
-    return _resized(x, {-1: x.sizes[-1]})
+_LAST_AXES = {
+    op: count
+    for count, ops in [
+        (1, "AdjustHue AdjustSaturation FFT HSVToRGB IFFT LogSoftmax RGBToHSV Softmax"),
+        (2, "Cholesky FFT2D IFFT2D MatrixBandPart MatrixDeterminant MatrixInverse"),
+        (3, "AdjustContrastv2 LRN"),
+    ]
+    for op in ops.split()
+}
+"""How many of its last axes each op works along."""
+
+
+@rule(" ".join(_LAST_AXES))
+def _along_last(step: Step, x: Value, *settings: Value) -> Value:
+    require_shared(*settings)
+    leave_alone(*x.sizes[-_LAST_AXES[step.op] :])
+    return Value(x.sizes[:-2] if step.op == "MatrixDeterminant" else x.sizes)
+
+
+@rule_when(f"{_REDUCTIONS} Cumprod Cumsum CumulativeLogsumexp ReverseV2", has_mixed)
+def _along_first(step: Step, x: Fact, axes: Fact) -> Fact:
+    """Most ops that the proof does not know leave the rows on the first axis."""
+    is_sure = step.op != "All" and isinstance(axes, Value) and 0 in axes.integers()
+    return mixed(step, [x, axes], is_sure=is_sure)
 
 
 @rule("TopKV2 RFFT IRFFT")
 def _resizing_last(step: Step, x: Value, length: Value) -> Value:
     (size,) = length.listed()
     return _resized(x, {-1: size // 2 + 1 if step.op == "RFFT" and size else size})
-
-
-@rule("MatrixBandPart")
-def _band(step: Step, x: Value, *widths: Value) -> Value:
-    _shared(*widths)
-    return _resized(x, {axis: x.sizes[axis] for axis in (-2, -1)})
 
 
 @rule("LowerBound UpperBound")
@@ -194,9 +214,8 @@ def _product(step: Step, left: Value, right: Value) -> Value:
     other, width = right.sizes[-2:][:: -1 if step[flags[1]].b else 1]
     leave_alone(inner, other)
     stacks = [left.sizes[:-2], right.sizes[:-2]]
-    return shaped(
-        [*(common_shape if step.op == "BatchMatMul" else broadcast)(stacks), height, width]
-    )
+    stack = common_shape(stacks) if step.op == "BatchMatMul" else broadcast(stacks)
+    return shaped([*stack, height, width])
 
 
 @rule("Einsum")
@@ -242,14 +261,14 @@ def _slid(step: Step, x: Value, window: Sequence[Any]) -> dict[int, Size]:
 
 @rule("BiasAdd")
 def _bias_add(step: Step, x: Value, bias: Value) -> Value:
-    _shared(bias)
+    require_shared(bias)
     channels = _image_axes(step, x)[1]
     return _resized(x, {channels: x.sizes[channels]})
 
 
 @rule("Conv2D Conv3D DepthwiseConv2dNative")
 def _convolve(step: Step, x: Value, kernel: Value) -> Value:
-    _shared(kernel)
+    require_shared(kernel)
     *window, inputs, outputs = kernel.sizes
     depth = product([inputs, outputs]) if step.op == "DepthwiseConv2dNative" else outputs
     return _resized(x, {**_slid(step, x, window), _image_axes(step, x)[1]: depth})
@@ -257,7 +276,7 @@ def _convolve(step: Step, x: Value, kernel: Value) -> Value:
 
 @rule("Conv2DBackpropInput Conv3DBackpropInputV2", sizes=[0])
 def _convolve_back(step: Step, shape: Value, kernel: Value, x: Value) -> Value:
-    _shared(kernel)
+    require_shared(kernel)
     first, *others = shape.listed()
     common_shape([(first,), x.sizes[:1]])
     return _resized(x, dict(zip(range(1, len(x.sizes)), others, strict=True)))
@@ -276,10 +295,10 @@ def _normalize(step: Step, x: Value, scale: Value, offset: Value, *moments: Valu
     """Keras 2 normalises a layer by making a channel of each row."""
     channels = _image_axes(step, x)[1]
     if not step["is_training"].b:
-        _shared(scale, offset, *moments)
+        require_shared(scale, offset, *moments)
         leave_alone(x.sizes[channels])
     elif x.axis in (None, channels):
-        _shared(*moments)
+        require_shared(*moments)
         common_shape([(x.sizes[channels],), scale.sizes, offset.sizes])
     else:
         raise MixingError
@@ -292,9 +311,11 @@ def _resize(step: Step, x: Value, size: Value) -> Value:
     return _resized(x, {1: height, 2: width, 3: x.sizes[3]})
 
 
-@rule("LRN")
-def _within_image(step: Step, x: Value) -> Value:
-    return _resized(x, {axis: x.sizes[axis] for axis in (1, 2, 3)})
+@rule("ExtractImagePatches")
+def _patches(step: Step, x: Value) -> Value:
+    window, rates = step["ksizes"].list.i[1:3], step["rates"].list.i[1:3]
+    reach = [(width - 1) * rate + 1 for width, rate in zip(window, rates, strict=True)]
+    return _resized(x, {**_slid(step, x, reach), 3: product([*window, x.sizes[3]])})
 
 
 @rule("DepthToSpace SpaceToDepth")
@@ -421,14 +442,10 @@ def _split_unevenly(step: Step, x: Value, sizes: Value, axis: Value) -> list[Val
 @rule("Slice", sizes=[2])
 def _slice(step: Step, x: Value, begin: Value, lengths: Value) -> Value:
     changes = {}
-    for axis, (size, start, n) in enumerate(
-        zip(x.sizes, begin.listed(), lengths.listed(), strict=True)
-    ):
+    cuts = zip(x.sizes, begin.listed(), lengths.listed(), strict=True)
+    for axis, (size, start, n) in enumerate(cuts):
         if start != 0 or not (n == -1 or same(n, size)):
-            is_to_end = n == -1 or n is None
-            changes[axis] = (
-                _total([size, start and -start]) if n == -1 else None if is_to_end else n
-            )
+            changes[axis] = _total([size, start and -start]) if n == -1 else n
     return _resized(x, changes)
 
 
@@ -440,11 +457,9 @@ def _strided_slice(step: Step, x: Value, *bounds: Value) -> Value:
 
 @rule("MirrorPad Pad PadV2")
 def _pad(step: Step, x: Value, margins: Value, *element: Value) -> Value:
-    _shared(*element)
+    require_shared(*element)
     pairs = enumerate(zip(x.sizes, margins.elements.tolist(), strict=True))
-    return _resized(
-        x, {axis: _total([size, *pair]) for axis, (size, pair) in pairs if pair != [0, 0]}
-    )
+    return _resized(x, {axis: _total([n, *pair]) for axis, (n, pair) in pairs if pair != [0, 0]})
 
 
 @rule("Tile", sizes=[1])
@@ -463,7 +478,7 @@ def _broadcast_to(step: Step, x: Value, shape: Value) -> Value:
 
 @rule("Range")
 def _range(step: Step, *bounds: Value) -> Value:
-    _shared(*bounds)
+    require_shared(*bounds)
     return Value((None,))
 
 

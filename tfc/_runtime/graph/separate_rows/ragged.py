@@ -5,12 +5,23 @@ depend on it. Those are known by the ops that they are made of.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
+from tfc._capi.library import library_info
 from tfc._formats import protos
-from tfc._runtime.graph.separate_rows.rules import has_mixed, mixed, rule, rule_for_roles, rule_when
-from tfc._runtime.graph.separate_rows.slices import WHOLE, index_of
-from tfc._runtime.graph.separate_rows.steps import INTEGERS, Step
+from tfc._formats.versions import release_of
+from tfc._runtime.graph.separate_rows.steps import (
+    INTEGERS,
+    WHOLE,
+    Step,
+    has_mixed,
+    index_of,
+    mixed,
+    rule,
+    rule_for_roles,
+    rule_when,
+)
 from tfc._runtime.graph.separate_rows.values import (
     ROWS,
     Count,
@@ -23,12 +34,15 @@ from tfc._runtime.graph.separate_rows.values import (
     fixed,
     holding,
     require,
+    require_shared,
     same,
     shaped,
     splits_of,
 )
 
 _POINTING = (Role.POSITIONS, Role.INDICES)
+_CHECKS_BINS = (2, 22)
+"""The oldest release that is known not to count a negative number in the row before its own."""
 _PLACE_OF_SPLITS = {
     "FastWordpieceTokenizeWithOffsets": 2,
     "RegexSplitWithOffsets": 3,
@@ -77,6 +91,13 @@ def _rows_of(indices: Value, values: Value, shape: Value) -> Count:
     return rows
 
 
+def _rows_in(levels: Sequence[Value], values: Value) -> Count:
+    """Return the number of rows of a ragged tensor, whose nested splits must lead to `values`."""
+    counts = [*(_count(splits, Role.SPLITS) for splits in levels), _count(values)]
+    require(all(map(same, (splits.into for splits in levels), counts[1:])))
+    return counts[0]
+
+
 # Where they come from.
 
 
@@ -98,7 +119,7 @@ def _parse(step: Step, examples: Value, *settings: Value) -> list[Fact]:
 
 @rule("DecodeCSV")
 def _decode_fields(step: Step, lines: Value, *defaults: Value) -> Value:
-    require(all(x.is_shared for x in defaults))
+    require_shared(*defaults)
     return Value(lines.shape)
 
 
@@ -121,7 +142,7 @@ def _tokenize(step: Step, *inputs: Value) -> list[Value]:
     text = settings.pop(step.op.startswith("Sentencepiece"))  # Their model comes first.
     require(len(text.sizes) == 1 and all(x.is_shared for x in settings))
     rows, count = _count(text), Count(object())
-    results = [shaped([count])] * step.outputs
+    results = [shaped([count]) for _ in range(step.outputs)]
     has_lengths = step["output_row_partition_type"].s == b"row_lengths"
     partition = shaped([rows], into=count) if has_lengths else splits_of(rows, count)
     results[_PLACE_OF_SPLITS[step.op]] = partition
@@ -130,20 +151,18 @@ def _tokenize(step: Step, *inputs: Value) -> list[Value]:
 
 @rule_for_roles("StringNGrams")
 def _ngrams(step: Step, words: Value, splits: Value) -> list[Value]:
-    require(same(_count(words), _into(splits, Role.SPLITS)))
-    return [shaped([count := Count(object())]), splits_of(_count(splits, Role.SPLITS), count)]
+    if step["pad_width"].i:  # An empty row gets n-grams of padding only if another has words.
+        raise MixingError
+    return [shaped([count := Count(object())]), splits_of(_rows_in([splits], words), count)]
 
 
 @rule_for_roles("SparseCross SparseCrossHashed SparseCrossV2")
 def _cross(step: Step, *inputs: Value) -> list[Value]:
     n, dense = step["N"].i, len(step["dense_types"].list.type)
     counts = [*map(_count, inputs[3 * n : 3 * n + dense])]
-    for indices, values, shape in zip(
-        *(inputs[i * n : (i + 1) * n] for i in range(3)), strict=True
-    ):
-        counts.append(_rows_of(indices, values, shape))
+    counts += [_rows_of(*inputs[first : 3 * n : n]) for first in range(n)]
     require(all(same(count, counts[0]) for count in counts))
-    require(all(x.is_shared for x in inputs[3 * n + dense :]))
+    require_shared(*inputs[3 * n + dense :])
     return _sparse(step, counts[0], Count(object()), 2)
 
 
@@ -244,10 +263,20 @@ def _count_values(step: Step, owners: Value, size: Value, weights: Value) -> Val
 def _clamp(step: Step, most: Fact, size: Fact) -> Fact:
     """``tf.math.bincount`` holds its size between two bounds, which are the same."""
     match most, size:
-        case Value(()), Mixed("Maximum", [Value(()) as least, _], is_unreachable=False):
+        case Value(()), Mixed("Maximum", [Value(()) as least, found], is_unreachable=False):
+            require(_is_scalar(found))
             require(most is least or most.is_only(least.elements.item()))
             return most
     raise UnprovenError
+
+
+def _is_scalar(fact: Fact) -> bool:
+    match fact:
+        case Mixed("Max", [Value() as x, Value() as axes]):
+            return len({axis % len(x.sizes) for axis in axes.integers()}) == len(x.sizes)
+        case Mixed("Add" | "AddV2" | "Cast" | "Greater" | "Mul", inputs):
+            return all(map(_is_scalar, inputs))
+    return isinstance(fact, Value) and fact.shape == ()
 
 
 @rule_when("LogicalAnd", has_mixed)
@@ -281,8 +310,17 @@ def _gather(step: Step, x: Value, places: Value, *axis: Value) -> Value:
 @rule_for_roles("GatherNd")
 def _gather_points(step: Step, x: Value, indices: Value) -> Value:
     count, depth = indices.sizes
-    require(same(_count(x), _into(indices, Role.INDICES)))
+    require(indices.role in (Role.INDICES, Role.POINTS) and same(_count(x), indices.into))
     return shaped([count, *x.sizes[fixed(depth) :]])
+
+
+@rule_for_roles("Pack")
+def _points(step: Step, rows: Value, *others: Value) -> Value:
+    """Each row's number beside places within it, as for taking the last token of a sequence."""
+    count = _count(rows, Role.POSITIONS)
+    require(step["axis"].i in (1, -1) and len(rows.sizes) == 1)
+    require(all(same(_count(x), count) for x in others))
+    return shaped([count, len(others) + 1], Role.POINTS, rows.into)
 
 
 @rule_when("GatherV2", has_mixed)
@@ -298,9 +336,8 @@ def _repeat(step: Step, tiled: Fact, places: Fact, axis: Fact) -> Fact:
                     Mixed("Range", [Value() as start, limit, Value() as stride]),
                     Value((rows, 1), Role.PLAIN, Count() as total),
                 ] if limit is longest and same(_longest_of(longest), total) and start.is_only(0):
-                    require(
-                        all(isinstance(n, Value) and n.is_only(1) for n in (once, stride, *others))
-                    )
+                    ones = once, stride, *others
+                    require(all(isinstance(n, Value) and n.is_only(1) for n in ones))
                     require(x.role in (Role.PLAIN, Role.POSITIONS) and same(x.sizes[0], rows))
                     into = x.into if x.role is Role.POSITIONS else None
                     return shaped([total, *x.sizes[2:]], x.role, into)
@@ -320,17 +357,9 @@ def _gather_rows(step: Step, *inputs: Value) -> list[Value]:
     *levels, values, places = inputs
     require(len(places.sizes) == 1)
     rows = _count(places, Role.POSITIONS)
-    require(same(_follow(_into(places, Role.POSITIONS), levels), _count(values)))
+    require(same(_rows_in(levels, values), places.into))
     counts = [Count(object()) for _ in levels]
     return [*map(splits_of, [rows, *counts], counts), shaped([counts[-1], *values.sizes[1:]])]
-
-
-def _follow(rows: Count, levels: Any) -> Count:
-    """Return the number of values to which nested splits lead from `rows`."""
-    for splits in levels:
-        require(same(_count(splits, Role.SPLITS), rows))
-        rows = _into(splits, Role.SPLITS)
-    return rows
 
 
 @rule_for_roles("DynamicPartition")
@@ -349,9 +378,8 @@ def _collect(step: Step, *inputs: Value) -> Value:
     match _count(inputs[0], Role.POSITIONS).unit:
         case (Value() as choices, _, _):
             for place, (places, x) in enumerate(zip(inputs[:total], inputs[total:], strict=True)):
-                require(
-                    _count(places, Role.POSITIONS) == _count(x) == Count((choices, place, total))
-                )
+                share = Count((choices, place, total))
+                require(_count(places, Role.POSITIONS) == _count(x) == share)
                 require(len(places.sizes) == 1 and same(places.into, _count(choices)))
             return shaped([_count(choices), *inputs[-1].sizes[1:]])
     raise UnprovenError
@@ -377,10 +405,12 @@ def _reduce_filled_rows(step: Step, x: Value, owners: Value) -> Value:
     return shaped([owners.into, *x.sizes[1:]])
 
 
-@rule("Unique")
-def _unique(step: Step, x: Value) -> list[Mixed]:
+@rule_when("Unique")
+def _unique(step: Step, x: Fact) -> Fact | list[Mixed]:
+    if isinstance(x, Mixed):
+        return mixed(step, [x], is_sure=True)
     origin = mixed(step, (), is_sure=True).origin
-    require(not x.is_shared)
+    require(x.role is Role.PLAIN and not x.is_shared)
     return [Mixed(name, [x], origin) for name in ("unique values", "unique places")]
 
 
@@ -395,7 +425,7 @@ def _look_up_unique(step: Step, table: Fact, ids: Fact, *axis: Fact) -> list[Mix
     raise UnprovenError
 
 
-@rule_when("SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum", lambda inputs: True)
+@rule_when("SparseSegmentMean SparseSegmentSqrtN SparseSegmentSum")
 def _embed(step: Step, vectors: Fact, places: Fact, owners: Fact) -> Fact:
     """``tf.nn.embedding_lookup_sparse`` may look up each id once for the whole batch."""
     match vectors, places:
@@ -411,12 +441,12 @@ def _embed(step: Step, vectors: Fact, places: Fact, owners: Fact) -> Fact:
 def _count_in_rows(step: Step, *inputs: Value) -> Value:
     *parts, size, weights = inputs
     require(size.is_shared and weights.shape == (0,))
+    require(step.op == "RaggedBincount" or release_of(library_info().version) >= _CHECKS_BINS)
     if step.op == "SparseBincount":
         rows = _rows_of(*parts)
         require(len(parts[2].listed()) == 2)
     elif step.op == "RaggedBincount":
-        rows = _count(parts[0], Role.SPLITS)
-        require(same(_follow(rows, parts[:1]), _count(parts[1])))
+        rows = _rows_in(parts[:1], parts[1])
     else:
         rows = _count(parts[0])
         require(len(parts[0].sizes) == 2)
@@ -432,25 +462,19 @@ def _one_hot(step: Step, *inputs: Fact) -> Mixed:
 @rule_when("Sum", has_mixed)
 def _indicate(step: Step, x: Fact, axis: Fact) -> Fact:
     """An indicator column pads its ids with -1, whose one-hot form adds nothing to the sum."""
-    match x, axis:
-        case Mixed("one-hot rows", [Mixed("SparseToDense", parts), *settings]), Value() as axis:
-            match parts, settings:
-                case [Value() as indices, Value() as shape, Value() as ids, Value() as padding], [
-                    Value() as depth,
-                    Value() as on,
-                    Value() as off,
-                ] if padding.is_only(-1) and off.is_only(0) and depth.is_shared and on.is_shared:
-                    require(
-                        len(shape.listed()) == 2 and axis.is_only(-2) and not step["keep_dims"].b
-                    )
-                    return shaped([_rows_of(indices, ids, shape), *depth.listed()])
+    match x:
+        case Mixed("one-hot rows", [Mixed("SparseToDense", parts), *settings]):
+            given = [value for value in (*parts, *settings, axis) if isinstance(value, Value)]
+            indices, shape, ids, padding, depth, on, off, along = given
+            require(padding.is_only(-1) and off.is_only(0) and depth.is_shared and on.is_shared)
+            require(len(shape.listed()) == 2 and along.is_only(-2) and not step["keep_dims"].b)
+            return shaped([_rows_of(indices, ids, shape), *depth.listed()])
     raise UnprovenError
 
 
 @rule_for_roles("UnicodeEncode")
 def _encode(step: Step, characters: Value, splits: Value) -> Value:
-    require(same(_count(characters), _into(splits, Role.SPLITS)))
-    return shaped([_count(splits, Role.SPLITS)])
+    return shaped([_rows_in([splits], characters)])
 
 
 @rule_for_roles("RaggedTensorToTensor")
@@ -464,7 +488,8 @@ def _pad_rows(step: Step, shape: Value, values: Value, default: Value, *levels: 
     count = rows
     for kind, level in zip(kinds, levels, strict=True):
         if kind == b"ROW_SPLITS":
-            count = _follow(count, [level])
+            require(same(count, _count(level, Role.SPLITS)))
+            count = _into(level, Role.SPLITS)
         else:
             require(same(count, _into(level, Role.POSITIONS)))
             count = _count(level, Role.POSITIONS)
@@ -481,9 +506,8 @@ def _pad_rows(step: Step, shape: Value, values: Value, default: Value, *levels: 
 @rule_for_roles("RaggedTensorToSparse")
 def _to_sparse(step: Step, *inputs: Value) -> list[Value]:
     *levels, values = inputs
-    rows = _count(levels[0], Role.SPLITS)
-    require(len(values.sizes) == 1 and same(_follow(rows, levels), _count(values)))
-    return _sparse(step, rows, _count(values), len(levels) + 1)
+    require(len(values.sizes) == 1)
+    return _sparse(step, _rows_in(levels, values), _count(values), len(levels) + 1)
 
 
 @rule_for_roles("SparseToDense")

@@ -7,9 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tfc._runtime.graph.separate_rows.rules import rule_for_roles, rule_when
-from tfc._runtime.graph.separate_rows.slices import index_of
-from tfc._runtime.graph.separate_rows.steps import INTEGERS, Step
+from tfc._runtime.graph.separate_rows.steps import (
+    INTEGERS,
+    Step,
+    index_of,
+    rule_for_roles,
+    rule_when,
+)
 from tfc._runtime.graph.separate_rows.values import (
     MOST_ELEMENTS,
     ROWS,
@@ -151,9 +155,18 @@ def _select(step: Step, condition: Value, first: Value, second: Value) -> Value:
     return holding(np.where(condition.elements.astype(bool), first.elements, second.elements))
 
 
-@_folding("Pack")
-def _pack(step: Step, *parts: Value) -> Value:
-    return holding(np.stack([part.elements for part in parts], step["axis"].i))
+_MOVES: dict[str, Callable[..., Any]] = {
+    "ConcatV2": lambda step, *xs: np.concatenate([x.elements for x in xs[:-1]], xs[-1].integer()),
+    "ExpandDims": lambda step, x, axis: np.expand_dims(x.elements, axis.integer()),
+    "Pack": lambda step, *xs: np.stack([x.elements for x in xs], step["axis"].i),
+    "Reshape": lambda step, x, shape: x.elements.reshape(shape.integers()),
+    "Squeeze": lambda step, x: x.elements.squeeze(tuple(step["squeeze_dims"].list.i) or None),
+}
+
+
+@_folding(" ".join(_MOVES))
+def _move(step: Step, *inputs: Value) -> Value:
+    return holding(_MOVES[step.op](step, *inputs))
 
 
 @_folding("Unpack")
@@ -161,31 +174,10 @@ def _unpack(step: Step, x: Value) -> list[Value]:
     return [*map(holding, np.moveaxis(x.elements, step["axis"].i, 0))]
 
 
-@_folding("ConcatV2")
-def _concat(step: Step, *inputs: Value) -> Value:
-    *parts, axis = inputs
-    return holding(np.concatenate([part.elements for part in parts], axis.integer()))
-
-
 @_folding("SplitV")
 def _split(step: Step, x: Value, lengths: Value, axis: Value) -> list[Value]:
     require(-1 not in lengths.integers()[:-1])
     return [*map(holding, np.split(x.elements, np.cumsum(lengths.integers()[:-1]), axis.integer()))]
-
-
-@_folding("Reshape")
-def _reshape(step: Step, x: Value, shape: Value) -> Value:
-    return holding(x.elements.reshape(shape.integers()))
-
-
-@_folding("ExpandDims")
-def _expand(step: Step, x: Value, axis: Value) -> Value:
-    return holding(np.expand_dims(x.elements, axis.integer()))
-
-
-@_folding("Squeeze")
-def _squeeze(step: Step, x: Value) -> Value:
-    return holding(x.elements.squeeze(tuple(step["squeeze_dims"].list.i) or None))
 
 
 @_folding("GatherV2")
@@ -212,15 +204,10 @@ def _slice(step: Step, x: Value, begin: Value, size: Value) -> Value:
 def _range(step: Step, start: Value, limit: Value, delta: Value) -> Value:
     if isinstance(count := limit.elements.item(), Count):
         require(start.is_only(0) and delta.is_only(1) and count.extra in (0, 1))
-        return Value(
-            (count,), Role.SPLITS if count.extra else Role.POSITIONS, count.plus(-count.extra)
-        )
+        role = Role.SPLITS if count.extra else Role.POSITIONS
+        return Value((count,), role, count.plus(-count.extra))
     numbers = range(start.integer(), limit.integer(), delta.integer())
-    return (
-        holding(numbers)
-        if len(numbers[: MOST_ELEMENTS + 1]) <= MOST_ELEMENTS
-        else Value((len(numbers),))
-    )
+    return Value((len(numbers),)) if numbers[MOST_ELEMENTS:] else holding(numbers)
 
 
 @_folding("Fill")

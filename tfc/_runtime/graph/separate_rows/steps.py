@@ -1,21 +1,38 @@
-"""A graph and its functions in one form: steps, each after those that it needs."""
+"""A graph and its functions as steps in order, and how one step is judged by its op's rules."""
 
+import contextlib
 import functools
 import graphlib
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from tfc._capi import graph as capi
 from tfc._capi.graph import RawGraph, RawOperation, RawOutput, op_def
 from tfc._formats import dtypes, protos
-from tfc._formats.graphs import node_of, upstream_among
+from tfc._formats.graphs import called_functions, node_of, upstream_among
 from tfc._formats.protos import Message
-from tfc._runtime.graph.dependencies import upstream
-from tfc._runtime.graph.separate_rows.values import MOST_ELEMENTS, Value, holding, product
+from tfc._runtime.graph.dependencies import function_defs, upstream
+from tfc._runtime.graph.separate_rows.values import (
+    MOST_ELEMENTS,
+    Fact,
+    Mixed,
+    MixingError,
+    Origin,
+    Role,
+    Size,
+    UnprovenError,
+    Value,
+    holding,
+    leave_alone,
+    product,
+    require,
+    same,
+    to_blame,
+)
 from tfc._runtime.tensor import Tensor, proto
 
 Port: TypeAlias = tuple[str, int]
-
 INTEGERS = frozenset(dtype.as_datatype_enum for dtype in (dtypes.int32, dtypes.int64))
 _FOLLOWED = INTEGERS | {dtypes.bool_.as_datatype_enum}
 
@@ -68,7 +85,16 @@ def read_graph(graph: RawGraph, fed: Sequence[RawOutput], ends: Sequence[RawOutp
     return Program(_in_order(steps), [*map(_port, fed)], [*map(_port, ends)], [])
 
 
-def read_function(function: Message, library: Mapping[str, Message]) -> Program:
+def read_functions(graph: RawGraph, main: Program) -> dict[str, Program]:
+    """Return the functions that `main` may call, by name."""
+    library, functions = function_defs(graph), {}
+    for name in called_functions((s.node for s in main.steps if s.node is not None), library):
+        with contextlib.suppress(KeyError):  # It is generic, or has an op that is not loaded.
+            functions[name] = _read_function(library[name], library)
+    return functions
+
+
+def _read_function(function: Message, library: Mapping[str, Message]) -> Program:
     nodes = {node.name: node for node in function.node_def}
     effects = sorted(function.control_ret.values())
     needed = upstream_among(nodes, [*map(node_of, function.ret.values()), *effects])
@@ -122,3 +148,138 @@ def _in_order(steps: Iterable[Step]) -> list[Step]:
         for name, step in named.items()
     }
     return [named[name] for name in graphlib.TopologicalSorter(sources).static_order()]
+
+
+# Rules, which are tried in the order of their registration.
+
+
+Rule: TypeAlias = Callable[..., Fact | Sequence[Fact]]
+"""Takes a step and its inputs, and gives a fact for each output, or one that holds for all.
+One Mixed for all also says that the op might fail for a part, and yet pass in a joint run."""
+_Rule = TypeVar("_Rule", bound=Rule)
+_Filter: TypeAlias = Callable[[Sequence[Any]], bool]
+
+
+_RULES: dict[str, list[tuple[_Filter, Rule]]] = defaultdict(list)
+
+
+NOT_COVERED = (UnprovenError, ArithmeticError, IndexError, TypeError, ValueError)
+"""Inputs of ranks or sizes that the op would refuse raise the built-in ones."""
+
+
+def rule_when(ops: str, covers: _Filter = lambda inputs: True) -> Callable[[_Rule], _Rule]:
+    """Register a rule for the `ops`, which spaces separate, on the inputs that `covers` passes."""
+
+    def register(function: _Rule) -> _Rule:
+        for op in ops.split():
+            _RULES[op].append((covers, function))
+        return function
+
+    return register
+
+
+def rule(ops: str, *, sizes: Collection[int] = ()) -> Callable[[_Rule], _Rule]:
+    """Register a rule for plain inputs. Those at the places in `sizes` may hold counts."""
+
+    def covers(inputs: Sequence[Fact]) -> bool:
+        if has_mixed(inputs):
+            return False
+        values = cast(Sequence[Value], inputs)
+        others = [x for i, x in enumerate(values) if not (x.role is Role.SIZES and i in sizes)]
+        if any(x.tells_of_batch for x in others):
+            raise MixingError
+        return all(x.role is Role.PLAIN for x in others)
+
+    return rule_when(ops, covers)
+
+
+def rule_for_roles(ops: str) -> Callable[[_Rule], _Rule]:
+    """Register a rule that checks the role of each input itself."""
+    return rule_when(ops, lambda inputs: not has_mixed(inputs))
+
+
+def has_mixed(inputs: Sequence[Fact]) -> bool:
+    """Tell whether any input is not proven. A rule for those knows an idiom by its ops."""
+    return any(isinstance(x, Mixed) for x in inputs)
+
+
+def judge(step: Step, inputs: Sequence[Fact]) -> Fact | Sequence[Fact]:
+    """Return what is known of the outputs of an op that calls no function."""
+    is_sure = False
+    for covers, function in _RULES.get(step.op, ()):
+        try:
+            if covers(inputs):
+                return function(step, *inputs)
+        except NOT_COVERED as error:
+            is_sure |= isinstance(error, MixingError)
+    if all(isinstance(x, Value) and x.is_shared for x in inputs):
+        return Value()
+    return mixed(step, inputs, is_sure=is_sure)
+
+
+def mixed(step: Step, inputs: Sequence[Fact], *, is_sure: bool = False) -> Mixed:
+    """Return the output of a step that is not proven, blaming the first that is sure to mix rows.
+
+    Failing that, the blame goes to the first that was not proven.
+    """
+    earlier = [x for x in inputs if isinstance(x, Mixed)]
+    origin = to_blame([*(x.origin for x in earlier), Origin(step.op, step.name, is_sure)])
+    return Mixed(step.op, inputs, origin, any(x.is_unreachable for x in earlier))
+
+
+def unreachable(step: Step) -> Mixed:
+    return Mixed(step.op, (), Origin(step.op, step.name), is_unreachable=True)
+
+
+# What a StridedSlice takes from each axis.
+
+
+class Cut(NamedTuple):
+    index: Any
+    """As NumPy has it: None for a new axis, a number or a slice."""
+    is_known: bool = True
+
+    def sizes(self, size: Size) -> tuple[Size, ...]:
+        """Return what is left of an axis of this size."""
+        if not isinstance(cut := self.index, slice):
+            leave_alone(size, cut)
+            return ()
+        is_to_end = cut.stop is None or same(cut.stop, size)
+        if self.is_known and not cut.start and is_to_end and cut.step == 1:
+            return (size,)
+        leave_alone(size, cut.start, cut.stop, cut.step)
+        return (len(range(size)[cut]) if self.is_known and isinstance(size, int) else None,)
+
+
+WHOLE = Cut(slice(None, None, 1))
+
+
+def index_of(step: Step, rank: int, begin: Value, end: Value, strides: Value) -> list[Cut]:
+    """Return a cut for each axis of a tensor of this `rank`, with the new axes among them."""
+    masks = {
+        kind: step[f"{kind}_mask"].i
+        for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    }
+    cuts: list[Cut] = []
+    gap = None
+    for place, bounds in enumerate(
+        zip(begin.listed(), end.listed(), strides.listed(), strict=True)
+    ):
+        has = {kind for kind, mask in masks.items() if mask >> place & 1}
+        if "ellipsis" in has:
+            gap = len(cuts)
+        elif "new_axis" in has:
+            cuts.append(Cut(None))
+        elif "shrink_axis" in has:
+            require("begin" not in has)
+            cuts.append(Cut(bounds[0] or 0, bounds[0] is not None))
+        else:
+            given = {
+                k: b for k, b in zip(("begin", "end", "step"), bounds, strict=True) if k not in has
+            }
+            index = slice(given.get("begin"), given.get("end"), given["step"])
+            cuts.append(Cut(index, None not in given.values()))
+    missing = rank - sum(cut.index is not None for cut in cuts)
+    require(missing >= 0)
+    gap = len(cuts) if gap is None else gap
+    return [*cuts[:gap], *[WHOLE] * missing, *cuts[gap:]]

@@ -69,6 +69,8 @@ class Role(enum.Enum):
     """All of those but the first."""
     INDICES = enum.auto()
     """Those of a sparse tensor: a column of POSITIONS, and then plain ones."""
+    POINTS = enum.auto()
+    """As INDICES, but the plain columns may be out of range."""
     UNSET = enum.auto()
     """A tensor list with no elements yet. Any other list counts as the stack of its elements."""
     TURN = enum.auto()
@@ -84,7 +86,10 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor that keeps the parts apart. Its shape is None if the rank is not known."""
+    """A tensor that keeps the parts apart. Its shape is None if the rank is not known.
+
+    One object stands for one tensor, so rules may compare them with ``is``.
+    """
 
     shape: Shape | None = None
     role: Role = Role.PLAIN
@@ -107,6 +112,13 @@ class Value:
     @property
     def is_shared(self) -> bool:
         return self.role is Role.PLAIN and self.axis is None
+
+    @property
+    def tells_of_batch(self) -> bool:
+        """Whether its very numbers are sure to depend on the other parts."""
+        if self.role is Role.SIZES:
+            return any(isinstance(n, Count) and n.factor for n in self.listed())
+        return self.role in (Role.ALL, Role.POSITIONS)
 
     @property
     def is_small(self) -> bool:
@@ -137,7 +149,7 @@ class Value:
 
 
 class Origin(NamedTuple):
-    """The first op that the proof could not pass."""
+    """An op that the proof could not pass."""
 
     op: str
     name: str
@@ -169,6 +181,15 @@ def require(condition: object) -> None:
         raise UnprovenError
 
 
+def require_shared(*inputs: Value) -> None:
+    require(all(x.is_shared for x in inputs))
+
+
+def to_blame(origins: Iterable[Origin]) -> Origin:
+    """Return the first that is sure to mix rows, or else the first."""
+    return max(origins, key=lambda origin: origin.is_sure)
+
+
 def fixed(size: Size) -> int:
     if not isinstance(size, int):
         raise UnprovenError
@@ -195,12 +216,9 @@ def product(sizes: Iterable[Any]) -> int | None:
 def shaped(sizes: Iterable[Any], role: Role = Role.PLAIN, into: Count | None = None) -> Value:
     """Return a tensor of these sizes, of which at most one may depend on the parts."""
     shape = tuple(sizes)
-    varying = [size for size in shape if isinstance(size, Count | Mixed)]
-    leave_alone(*varying[1:])
-    for size in varying:
-        if isinstance(size, Mixed):
-            raise MixingError
-        require(size.extra == (role is Role.SPLITS))
+    counts = [size for size in shape if isinstance(size, Count)]
+    leave_alone(*counts[1:], *(size for size in shape if isinstance(size, Mixed)))
+    require(all(count.extra == (role is Role.SPLITS) for count in counts))
     return Value(shape, role, into)
 
 
