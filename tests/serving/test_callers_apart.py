@@ -35,7 +35,11 @@ SEPARATE = [
     ),
     *(
         ("feature_layers", name, WORDS)
-        for name in ("indicator", "embedding", "crossed", "sequence", "counts", "category")
+        for name in ("indicator", "embedding", "crossed", "sequence")
+    ),
+    *(
+        pytest.param("feature_layers", name, WORDS, marks=pytest.mark.library("2.22"))
+        for name in ("counts", "category")
     ),
     ("small_encoder", "serving_default", IDS),
 ]
@@ -176,6 +180,97 @@ def test_a_tokeniser_that_reads_a_table_is_batched_and_optimised(models):
         "[[[1, 4, 5, 6]], [[2]]]",
         "[[1, 4, 5, 6, 0, 0], [2, 0, 0, 0, 0, 0]] False",
     ]
+
+
+def _padded_ngrams(ops, x):
+    places = ops.Where(ops.Greater(x, 0))
+    words = ops.AsString(ops.GatherNd(x, places))
+    owners = ops.StridedSlice(places, [0, 0], [0, 1], [1, 1], 1, 1, shrink_axis_mask=2)
+    lengths = ops.DenseBincount(owners, ops.Cast(_rows(ops, x), tfc.int64), np.zeros(0, np.int64))
+    splits = ops.ConcatV2([np.zeros(1, np.int64), ops.Cumsum(lengths, 0)], 0)
+    ngrams, splits = ops.StringNGrams(words, splits, " ", [2], "<", ">", 1, False)
+    return ops.RaggedTensorToTensor([-1, 2], ngrams, "", [splits], ["ROW_SPLITS"])
+
+
+def _stitched_by_another_column(ops, x):
+    first, second = ops.Unpack(x, 2, axis=1)
+    places = ops.DynamicPartition(ops.Range(0, _rows(ops, x), 1), first, 2)
+    return ops.DynamicStitch(places, ops.DynamicPartition(ops.Mul(second, 7), second, 2))
+
+
+def _size_of_a_clamp(ops, x):
+    bound = ops.Identity(3)
+    return ops.AddV2(x, ops.Size(ops.Minimum(bound, ops.Maximum(bound, ops.Cumsum(x, 0)))))
+
+
+def _last_tokens(ops, x):
+    rows = ops.Range(0, _rows(ops, x), 1)
+    return ops.GatherNd(x, ops.Pack([rows, ops.Min(x, 1)], axis=1))
+
+
+def _rows(ops, x):
+    return ops.GatherV2(ops.Shape(x), 0, 0)
+
+
+def _images(ops, x):
+    return ops.Reshape(ops.Tile(ops.Cast(x, tfc.float32), [1, 6]), [-1, 2, 2, 3])
+
+
+def _squares(ops, x):
+    return ops.Reshape(_images(ops, x), [-1, 3, 2, 2])
+
+
+def _patches(ops, x):
+    return ops.ExtractImagePatches(_images(ops, x), [1, 2, 1, 1], [1] * 4, [1] * 4, "VALID")
+
+
+def signature_of(build, folder):
+    """x int32 [None, 2] -> y, which is what `build` makes of it."""
+    ops = (graph := tfc.Graph()).ops
+    ops.Identity(build(ops, ops.Placeholder(tfc.int32, [None, 2], name="x")), name="y")
+    (file := folder / "graph.pb").write_bytes(graph.to_graph_def())
+    return tfc.load(file).prune({"x": "x:0"}, {"y": "y:0"})
+
+
+def assert_rows_get_their_own(signature, rows):
+    batches = [batch["y"].tolist() for batch in signature.batches({"x": rows})]
+    alone = [signature([row])["y"].tolist()[0] for row in rows]
+    assert [row for batch in batches for row in batch] == alone
+    return len(batches)
+
+
+BITS = [[0, 0], [1, 0], [0, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("build", [_padded_ngrams, _stitched_by_another_column, _size_of_a_clamp])
+def test_graphs_that_only_resemble_separate_ones_run_alone(build, tmp_path):
+    rows = BITS[::3] if build is _stitched_by_another_column else BITS
+    assert assert_rows_get_their_own(signature_of(build, tmp_path), rows) == len(rows)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        _last_tokens,
+        _patches,
+        lambda ops, x: ops.Roll(x, 1, 1),
+        lambda ops, x: ops.RGBToHSV(_images(ops, x)),
+        lambda ops, x: ops.MatrixDeterminant(_squares(ops, x)),
+        lambda ops, x: ops.Substr(ops.AsString(ops.Sum(x, 1, True)), [0, 0], [0, 1]),
+    ],
+)
+def test_ops_within_a_row_share_a_run(build, tmp_path):
+    assert assert_rows_get_their_own(signature_of(build, tmp_path), BITS) == 1
+
+
+def test_ids_are_counted_together_only_if_a_negative_one_is_refused(tmp_path):
+    signature = signature_of(
+        lambda ops, x: ops.DenseBincount(x, 3, np.zeros(0, np.int32)), tmp_path
+    )
+    # An old kernel counts it in the row before, which for a first row is outside its memory.
+    if len(list(signature.batches({"x": BITS}))) == 1:
+        with pytest.raises(tfc.errors.InvalidArgumentError):
+            signature([[0, 0], [-1, 0]])
 
 
 class RandomGraph:

@@ -30,6 +30,7 @@ from tfc._formats.cache import (
     TEXT_OPS,
     current_install,
 )
+from tfc._formats.publishing import Rules, publishing
 from tfc.errors import LibraryError
 
 _LOCK = ".tfc-lock"
@@ -88,6 +89,7 @@ def foreign_files(folder: Path) -> list[Path]:
     if receipt is None:
         return sorted(folder.glob("*"))
     ours = {*receipt.files, RECEIPT, TEXT_OPS}
+    ours |= {draft.name for draft in folder.glob(".tfc-install-*")}  # Of a killed installer.
     others = sorted(path for path in folder.iterdir() if path.name not in ours)
     return others + foreign_files(folder / TEXT_OPS)
 
@@ -119,27 +121,20 @@ def require_replaceable(target: Path) -> None:
 
 
 def move_into_place(staged: Path, target: Path) -> None:
-    """Rename `staged` to `target`. An earlier install there ends up in the staging area."""
+    """Make `staged` the new `target`, which all users may read."""
     require_replaceable(target)
     for path in (staged, *staged.rglob("*")):
         if not path.is_symlink():  # Whatever the umask: a service often runs as another user.
             path.chmod(0o755 if path.is_dir() else 0o644)
-    earlier = staged.with_name("earlier")
-    try:
-        with suppress(FileNotFoundError):
-            target.rename(earlier)
-        staged.rename(target)
-    finally:
-        if earlier.exists() and not target.exists():
-            earlier.rename(target)
+    with publishing(target, Rules("install", require_replaceable)) as draft:
+        staged.rename(draft)
 
 
 def select(folder: Path) -> None:
     """Make the cached install `folder` the one that tfc uses."""
     if current_install() != folder:
-        draft = folder.with_name(f".{uuid.uuid4()}")
-        draft.write_text(f"{folder.name}\n", encoding="utf-8")
-        draft.replace(folder.with_name(CURRENT))
+        with publishing(folder.with_name(CURRENT)) as draft:
+            draft.write_text(f"{folder.name}\n", encoding="utf-8")
 
 
 def write_requirements(archive: Path, folder: Path) -> None:

@@ -10,9 +10,10 @@ import numpy as np
 from tfc._capi import native
 from tfc._formats.description.nests import Constant, Leaf, Structure, replace
 from tfc._formats.dtypes import DType, as_dtype, kind_of
+from tfc._formats.problems import restated
 from tfc._model.objects.object_graph import FunctionTrace
 from tfc._model.objects.variables import Variable
-from tfc._runtime.signature.inputs import REFUSALS, encode, relabelled, tensors_of
+from tfc._runtime.signature.inputs import REFUSALS, encode, tensors_of
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import as_composite
 from tfc._runtime.tensor.refusals import feed_shape_error
@@ -181,7 +182,7 @@ def _parts(leaf: Leaf, value: object, label: str, leniency: Leniency) -> list[An
     try:
         parts: list[Any] = [*tensors_of(encode(value, leaf.spec), leaf.spec)]
     except REFUSALS as error:
-        raise relabelled(error, f"{label}: {error}") from None
+        raise restated(error, f"{label}: ") from None
     place = 1 if leaf.kind == "sparse" else 0
     parts[place] = native.prepare_feed(parts[place], leaf.dtype, f"{label}: values")
     if leaf.kind == "ragged" and leaf.shape:

@@ -24,6 +24,7 @@ from tfc._runtime.session.step import Feed
 from tfc._runtime.signature.inputs import add_inputs, check_known, expand, is_by_name, is_direct
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import Values, unchecked_ragged, unchecked_sparse
+from tfc._runtime.tensor.refusals import InputLabel
 
 Results: TypeAlias = dict[str, Any]
 """Each value is a Tensor, or a SparseTensor or RaggedTensor where the output's spec says so."""
@@ -294,13 +295,14 @@ def feeds_of(graph: Graph, name: str, item: TensorSpec) -> list[Feed]:
         # A hand-written signature may be stricter than the graph, or leave its shape empty.
         (output,) = outputs
         shape = (item.shape or None) if output.shape is None else output.shape
-        return [Feed(output, f"input {name!r}: value", shape)]
+        has_rows = shape is not None and shape[:1] == (None,)
+        return [Feed(output, InputLabel.of(name, "value", has_rows=has_rows), shape)]
     labels = {
         "sparse": SPARSE_PARTS,
         "ragged": ["values", *["row_splits"] * (len(outputs) - 1)],
     }.get(item.kind, [f"value[{index}]" for index in range(len(outputs))])
     return [
-        Feed(output, f"input {name!r}: {label}", output.shape)
+        Feed(output, InputLabel.of(name, label), output.shape)
         for output, label in zip(outputs, labels, strict=True)
     ]
 

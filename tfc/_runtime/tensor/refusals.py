@@ -1,8 +1,10 @@
 """The errors that the extension raises. A label starts the name of a value, and may be None."""
 
+import functools
 import platform
 import reprlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from tfc._capi.calls import native_hook
 from tfc._capi.library import library_info
 from tfc._formats import dtypes, versions
 from tfc._formats.dtypes import DType, Kind, kind_of
-from tfc._formats.problems import restated
+from tfc._formats.problems import problem_of, restated, with_fields
 from tfc._formats.protos import PartialShape
 from tfc._runtime.tensor.elements import limits_of
 from tfc._runtime.tensor.shapes import fits
@@ -21,6 +23,33 @@ Leaf = tuple[Any, int, DType]
 """A scalar or an array, the flat index of the culprit in it, and the dtype that was wanted."""
 
 _KIND_NAMES = {Kind.BOOL: "bools", Kind.STRING: "strings"}
+
+
+class InputLabel(str):
+    """The label of a signature's input, which gives that input's errors their fields."""
+
+    input: str
+    has_rows: bool
+
+    @classmethod
+    def of(cls, input: str, part: str, *, has_rows: bool = False) -> Self:
+        label = cls(f"input {input!r}: {part}")
+        label.input, label.has_rows = input, has_rows
+        return label
+
+
+def _about_value(word: Callable[..., Exception]) -> Callable[..., Exception]:
+    """Make a hook of a function that words an error about the value at a label and a position."""
+
+    @functools.wraps(word)
+    def hook(label: str | None, position: Position, details: object) -> Exception:
+        error = word(label, position, details)
+        if isinstance(label, InputLabel):
+            row = position[0] if label.has_rows and position else None
+            vars(error).update(input=label.input, row=row, hint=problem_of(error).hint)
+        return error
+
+    return native_hook(hook)
 
 
 def _name(label: str | None, position: Position) -> str:
@@ -43,12 +72,12 @@ def _position_in(leaf: object, index: int) -> Position:
     return tuple(map(int, np.unravel_index(index, leaf.shape)))
 
 
-@native_hook
+@_about_value
 def located_error(label: str | None, position: Position, refusal: Exception) -> Exception:
     return restated(refusal, f"{_name(label, position)} ")
 
 
-@native_hook
+@_about_value
 def ragged_error(
     label: str | None, position: Position, details: tuple[int | Position, Position]
 ) -> Exception:
@@ -62,7 +91,7 @@ def ragged_error(
     )
 
 
-@native_hook
+@_about_value
 def length_error(label: str | None, position: Position, length: int) -> Exception:
     return ValueError(
         f"{_name(label, position)} gave its length as {length}, but has another number of "
@@ -70,7 +99,7 @@ def length_error(label: str | None, position: Position, length: int) -> Exceptio
     )
 
 
-@native_hook
+@_about_value
 def rank_error(label: str | None, position: Position, limit: int) -> Exception:
     return ValueError(
         f"{_name(label, position)} is nested deeper than the largest rank, {limit}, "
@@ -78,7 +107,7 @@ def rank_error(label: str | None, position: Position, limit: int) -> Exception:
     )
 
 
-@native_hook
+@_about_value
 def mixture_error(label: str | None, position: Position, details: tuple[object, int]) -> Exception:
     value, first_kind = details
     return TypeError(
@@ -88,7 +117,7 @@ def mixture_error(label: str | None, position: Position, details: tuple[object, 
     )
 
 
-@native_hook
+@_about_value
 def no_dtype_error(label: str | None, position: Position, array: Any) -> Exception:
     return TypeError(
         f"{_name(label, position)} has the dtype {array.dtype}, which TensorFlow lacks; "
@@ -96,7 +125,7 @@ def no_dtype_error(label: str | None, position: Position, array: Any) -> Excepti
     )
 
 
-@native_hook
+@_about_value
 def wrong_type_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
     value, index, dtype = leaf
     name = _name(label, position)
@@ -108,7 +137,7 @@ def wrong_type_error(label: str | None, position: Position, leaf: Leaf) -> Excep
     return TypeError(f"{name} is {_show(value)}, which does not convert to {dtype}{remedy}")
 
 
-@native_hook
+@_about_value
 def range_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
     value, index, dtype = leaf
     inner = _position_in(value, index)
@@ -120,7 +149,7 @@ def range_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
     return OverflowError(f"{name} is {_show(culprit)}, outside the range of {dtype} ({span})")
 
 
-@native_hook
+@_about_value
 def text_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
     value, index, _ = leaf
     name = _name(label, position + _position_in(value, index))
@@ -143,7 +172,8 @@ def feed_shape_error(label: str, shape: Position, wanted: PartialShape) -> Excep
     middle = [axis for axis in range(len(shape)) if fits((*shape[:axis], 1, *shape[axis:]), wanted)]
     if middle and not remedy:
         remedy = f". Add an axis, as with np.expand_dims(array, {middle[0]})"
-    return ValueError(f"{label} has shape {shape}, but must have shape {wanted}{remedy}")
+    error = ValueError(f"{label} has shape {shape}, but must have shape {wanted}{remedy}")
+    return with_fields(error, input=label.input) if isinstance(label, InputLabel) else error
 
 
 @native_hook
