@@ -123,6 +123,18 @@ def test_a_check_that_is_only_a_control_input_still_fails(on_every_route):
 
 
 @pytest.mark.parametrize("place", ["control input", "IdentityN"])
+def test_a_check_still_fails_where_an_op_with_no_kernel_keeps_grappler_away(on_every_route, place):
+    def build(ops, x, weight):
+        ops.InfeedDequeue(tfc.float32, [1])
+        check = ops.EnsureShape(ops.Unique(x).y, [1])
+        if place == "IdentityN":
+            return ops.IdentityN([x, check])[0] * 2
+        return ops.Neg(x, control_inputs=[check]) * 2
+
+    assert on_every_route(build, [1, 2]) is tfc.errors.InvalidArgumentError
+
+
+@pytest.mark.parametrize("place", ["control input", "IdentityN"])
 def test_a_check_whose_result_is_not_read_fails_as_in_the_original(on_every_route, place):
     """TensorFlow's graph optimiser drops such a check from all but the smallest graphs."""
 

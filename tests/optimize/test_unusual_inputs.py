@@ -23,7 +23,6 @@ from tfc._capi.library import onednn_is_on
 from tfc._formats import protos
 from tfc._optimize.ir import Body, Node, rewritten
 from tfc._optimize.passes.simplify import freeze
-from tfc._runtime.graph.kernels import has_fusable_sum
 
 
 def layer(ops, x, padding="SAME", window=3):
@@ -99,11 +98,11 @@ def leaky_residual(ops, x, kind):
         x = ops.Reshape(x, [-1, 2, 3, 6, 8])
         y = ops.Conv3D(x, random(1, 3, 3, 8, 8), [1] * 5, "SAME")
         return ops.LeakyRelu(ops.BiasAdd(y, random(8)) + x, 0.05)
-    y = layer(ops, x) if kind == "2D" else layer(ops, x) * 2 - 1
-    return ops.LeakyRelu(y + x, 0.05)
+    y = layer(ops, x) if kind == "2D" else layer(ops, x) * 2
+    return ops.LeakyRelu((y - 1 if kind == "shifted" else y) + x, 0.05)
 
 
-@pytest.mark.parametrize("kind", ["2D", "3D", "scaled"])
+@pytest.mark.parametrize("kind", ["2D", "3D", "scaled", "shifted"])
 @pytest.mark.parametrize("in_loop", [False, True])
 def test_no_sum_is_fused_into_tensorflow_s_faulty_kernel(tmp_path, kind, in_loop):
     graph, inner = tfc.Graph(), tfc.Graph()
@@ -133,7 +132,13 @@ def test_no_sum_is_fused_into_tensorflow_s_faulty_kernel(tmp_path, kind, in_loop
     for signature in (original, fast, tfc.load(tmp_path / "fast").default_signature):
         assert_close(signature(images), expected)
     with tfc.load(tmp_path / "fast") as saved:  # As TensorFlow itself would run it.
-        assert not has_fusable_sum(protos.parse("GraphDef", saved.graph.to_graph_def()))
+        graph_def = protos.parse("GraphDef", saved.graph.to_graph_def())
+    bodies = graph_def.node, *(function.node_def for function in graph_def.library.function)
+    nodes = {node.name: node for body in bodies for node in body}
+    (activation,) = (node for node in nodes.values() if node.op == "LeakyRelu")
+    residual = nodes[activation.input[0].partition(":")[0]]
+    between = nodes[residual.input[0].partition(":")[0]]
+    assert between.op == ("Sub" if kind == "shifted" else "Snapshot")
 
 
 @pytest.mark.library("2.15")

@@ -1,7 +1,7 @@
 """Copies part of a session, with the values that its variables and tables hold now."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -58,10 +58,10 @@ def snapshot(core: Core, interface: Interface) -> Body:
     reveal_weights(body)
     if writers := sorted({node.op for node in body.all_nodes() if _has_effect(node)}):
         raise UnsupportedError(f"it may change state, with {quoted(writers)}")
-    if isinstance(core, SessionCore) and not core.optimizes_whole_graph:
-        _hide_constants(body)
-    if len(graph_def.node) < _LEAST_NODES_FOR_GRAPPLER:
-        _shield_small_graph(body)
+    if len(graph_def.node) < _LEAST_NODES_FOR_GRAPPLER:  # A copy has a few more.
+        _shield_from_grappler(body, [*Kind])
+    elif isinstance(core, SessionCore) and not core.optimizes_whole_graph:
+        _shield_from_grappler(body, [Kind.REAL])
     inline_calls(body)
     _read_state(body, core)
     if isinstance(core, SessionCore):
@@ -98,23 +98,18 @@ def _cut_at(body: Body, inputs: Sequence[Output]) -> None:
             body.nodes[name] = body.nodes[name].replace(op="PlaceholderWithDefault", inputs=(ref,))
 
 
-def _hide_constants(body: Body) -> None:
-    """Where Grappler sees only the functions, a constant outside them is hidden as a weight is."""
-    for name, node in body.nodes.items():
-        if body.value(Ref(name)) is not None and kind_of(*node.dtypes) is Kind.REAL:
-            body.nodes[name] = node.replace(is_weight=True)
+def _shield_from_grappler(body: Body, kinds: Container[Kind]) -> None:
+    """Keep Grappler from changing the nodes outside functions, which it did not see before.
 
-
-def _shield_small_graph(body: Body) -> None:
-    """Keep Grappler from changing a graph that was too small for it to look at.
-
-    A copy has a few more nodes than the original. Grappler would then drop a check that is only a
-    control input, or the NaN of ``x * 0``, where the original has them.
+    It would drop a check whose result is not read, or the NaN of ``x * 0``. So each such check gets
+    a reader, and the constants of these `kinds` are hidden as weights are.
     """
     for name, node in body.in_order():
-        if node.op == "Const" and node.contents:
+        if node.op == "Const" and node.contents and kind_of(*node.dtypes) in kinds:
             node = node.replace(is_weight=True)
         awaited = [Ref(control) for control in node.controls if body.nodes[control].outputs]
+        if node.op == "IdentityN" and len(node.inputs) > 1:
+            awaited += node.inputs
         if awaited:
             node = node.replace(controls=(*node.controls, body.add_reader(awaited)))
         body.nodes[name] = node

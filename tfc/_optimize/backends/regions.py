@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from tfc._optimize.backends import Backend
 from tfc._optimize.ir import Body, Node, Ref
 from tfc._optimize.ir.node import is_opaque
 from tfc._optimize.ir.writing import infer_shapes, is_static
+
+_ShapeOf: TypeAlias = Callable[[Ref], PartialShape]
 
 _IDLE = frozenset({"Const", "Identity", "NoOp"})
 _SHIFTS, _SCALES = frozenset({"Add", "AddV2", "Sub"}), frozenset({"Mul", "RealDiv"})
@@ -33,7 +35,10 @@ class Compiler(Backend, ABC):
 
     @abstractmethod
     def compile(self, region: Body, inputs: list[Ref]) -> Node:
-        """Return a node that computes the results of `region` from `inputs`. It may edit that."""
+        """Return a node that computes the results of `region` from `inputs`.
+
+        The region is its own to edit. The arguments have all that is known of their shapes.
+        """
 
     def embeds(self, constant: Node) -> bool:
         """Whether a constant becomes part of a region, rather than one of its inputs."""
@@ -54,15 +59,21 @@ class Compiler(Backend, ABC):
         members, least_nodes = defaultdict(list), self.least_nodes(body)
         for name, region in regions.items():
             members[region].append(name)
+        shapes: dict[Ref, PartialShape] = {}  # Of the results of the nodes compiled so far.
+
+        def shape_now(ref: Ref) -> PartialShape:
+            return shapes[ref] if ref in shapes else shape_of(ref)
+
         for names in members.values():
             nodes = [body.nodes[name] for name in names]
             is_worth_it = len(nodes) >= least_nodes or any(node.functions for node in nodes)
             if is_worth_it and not all(node.op in _IDLE for node in nodes):
-                _replace(self, body, names)
+                moved = _replace(self, body, names, shape_now)
+                shapes |= {new: shape_of(old) for old, new in moved.items()}
 
 
 def _assign(
-    compiler: Compiler, body: Body, shape_of: Callable[[Ref], PartialShape], excluded: set[str]
+    compiler: Compiler, body: Body, shape_of: _ShapeOf, excluded: set[str]
 ) -> dict[str, int]:
     """Number the regions so that no path leaves one and comes back to it."""
     regions: dict[str, int] = {}
@@ -100,8 +111,13 @@ def _leaking_lists(body: Body, regions: dict[str, int]) -> set[str]:
     }
 
 
-def _replace(compiler: Compiler, body: Body, names: list[str]) -> None:
-    """Put one compiled node in the place of many. Each leaves a NoOp, for what waits for it."""
+def _replace(
+    compiler: Compiler, body: Body, names: list[str], shape_of: _ShapeOf
+) -> dict[Ref, Ref]:
+    """Put one compiled node in the place of many, and return where their tensors went.
+
+    Each leaves a NoOp behind, for whatever waits for it.
+    """
     region = Body({name: body.nodes[name].replace(controls=()) for name in names})
     inside, nodes = set(names), [body.nodes[name] for name in names]
     waits = dict.fromkeys(c for node in nodes for c in node.controls if c not in inside)
@@ -112,7 +128,9 @@ def _replace(compiler: Compiler, body: Body, names: list[str]) -> None:
         else:
             inputs.append(ref)
     arguments = {
-        ref: region.add(f"{ref.node}/fed", Node.of("Placeholder", dtype=body.dtype(ref)))
+        ref: region.add(
+            f"{ref.node}/fed", Node.of("Placeholder", dtype=body.dtype(ref), shape=shape_of(ref))
+        )
         for ref in inputs
     }
     region.arguments = [argument.node for argument in arguments.values()]
@@ -124,10 +142,12 @@ def _replace(compiler: Compiler, body: Body, names: list[str]) -> None:
     region.results = [*results]
     call = compiler.compile(region, inputs).replace(controls=tuple(waits))
     compiled = body.add(compiler.name, call).node
-    body.redirect({ref: Ref(compiled, port) for port, ref in enumerate(results)})
+    moved = {ref: Ref(compiled, port) for port, ref in enumerate(results)}
+    body.redirect(moved)
     for name in names:
         body.nodes[name] = Node.of("NoOp").replace(controls=(compiled,))
     body.prune()
+    return moved
 
 
 def left_to_grappler(body: Body) -> set[str]:
@@ -163,9 +183,7 @@ def _is_rewritten(op: str, inner: str, magnitudes: list[NDArray[Any]]) -> bool:
     return False
 
 
-def _state_shapes(
-    body: Body, name: str, shape_of: Callable[[Ref], PartialShape], among: set[str]
-) -> None:
+def _state_shapes(body: Body, name: str, shape_of: _ShapeOf, among: set[str]) -> None:
     """State the shapes that enter a node: Grappler needs them, and a region hides them."""
 
     def stated(ref: Ref) -> Ref:
