@@ -186,6 +186,21 @@ def test_other_assets_at_the_path_are_refused(own, tmp_path):
         model.save(tmp_path / "saved")
 
 
+def test_a_large_frozen_graph_is_told_from_one_that_differs_in_a_weight(tmp_path):
+    def frozen(last):
+        ops = (graph := tfc.Graph()).ops
+        weights = ops.Const([*range(2**19), last], tfc.int32)
+        ops.GatherV2(weights, ops.Placeholder(tfc.int32, [], name="x"), 0, name="y")
+        return graph.to_graph_def()
+
+    (file := tmp_path / "frozen.pb").write_bytes(frozen(1))
+    model = tfc.load(file)
+    assert [y.item() for y in clone(model)(2**19).values()] == [1]
+    replace_unseen(file, frozen(2))
+    with pytest.raises(tfc.errors.FailedPreconditionError, match="differs in its graph"):
+        copy.copy(model)(0)
+
+
 def test_a_worker_refuses_another_graph_at_the_path(own, models, tmp_path):
     model = own("affine")
     (tmp_path / "task").write_bytes(pickle.dumps(model))

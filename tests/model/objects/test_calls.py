@@ -1,5 +1,6 @@
 """Which trace a call runs, and what it says when none fits."""
 
+import cProfile
 import pickle
 import shutil
 from collections import namedtuple
@@ -8,7 +9,6 @@ import pytest
 
 import tfc
 from tests.support import np, run_python
-from tfc._capi.graph import RawGraph
 
 ONE = np.ones(1, np.float32)
 
@@ -180,10 +180,16 @@ def test_a_function_with_an_unknown_op_leaves_the_others_working(models, tmp_pat
     assert model.twice(1).item() == 2
 
 
-def test_a_first_call_does_not_read_all_the_other_functions(load, monkeypatch):
+def reads_all_functions(work):
+    """Tell whether `work` reads a graph's functions back from the library, which is slow."""
+    (profile := cProfile.Profile()).runcall(work)
+    return any(getattr(e.code, "co_name", "") == "function_defs" for e in profile.getstats())
+
+
+def test_neither_a_first_call_nor_closing_reads_all_the_functions(load):
     model = load("arguments")
-    monkeypatch.delattr(RawGraph, "function_defs")
-    assert (model.twice(1).item(), model.pruned(2).item()) == (2, 6)
+    assert reads_all_functions(lambda: model.graph.functions)
+    assert not reads_all_functions(lambda: (model.twice(1), model.pruned(2), model.close()))
 
 
 def test_the_graph_stops_growing_once_several_of_many_functions_are_used(load):
