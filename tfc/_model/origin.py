@@ -46,7 +46,7 @@ class Identity(NamedTuple):
         return self.location.uri, self.tags, self.config, digests
 
     def read(self) -> Stored:
-        return read(self.location.local(), self.tags)
+        return read(self.location, self.tags)
 
     def open(self) -> Loaded:
         """Load the model at the location, if it is still this one."""
@@ -66,7 +66,7 @@ class Origin:
     @classmethod
     def of(cls, location: Location, tags: Tags, config: Config, *, lazy: bool) -> "Origin":
         """Return the origin of the model that is at `location` now."""
-        stored = read(location.local(), tags)
+        stored = read(location, tags)
         description = stored.description
         if lazy:
             loaded, fingerprint = None, description.files.fingerprint()

@@ -13,7 +13,7 @@ from tfc._formats.description.composite_inputs import find_groups
 from tfc._formats.description.description import CHECKPOINT, DEFAULT_SIGNATURE, Description
 from tfc._formats.description.specs import SignatureSpec, likely_signature
 from tfc._formats.graphs import node_of
-from tfc._formats.location import Stamp, stamp_of
+from tfc._formats.location import Location, Stamp, stamp_of
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
 from tfc._formats.problems import with_fields
 from tfc._formats.protos import Message
@@ -121,13 +121,14 @@ class Stored(NamedTuple):
     """It may hold all the weights, so keep only the description."""
 
 
-def read(path: StrPath, tags: Tags = None) -> Stored:
-    return choose(read_all(path), tags)
+def read(where: StrPath | Location, tags: Tags = None) -> Stored:
+    return choose(read_all(where), tags)
 
 
-def read_all(path: StrPath) -> list[Stored]:
+def read_all(where: StrPath | Location) -> list[Stored]:
     """Read each graph of a SavedModel, or the one of a frozen graph or a TF1 checkpoint."""
-    if found := find_meta_file(Path(path)):
+    path = Location.of(where).local()
+    if found := find_meta_file(path):
         return [_of_checkpoint(*found)]
     file = find_model_file(path)
     stamp = stamp_of([file.absolute()])
