@@ -138,7 +138,7 @@ def test_lines_cross_the_chunks_that_are_read(score):
 def test_windows_files_and_blank_lines_keep_their_line_numbers(score):
     results, message = score("affine", [b"\xef\xbb\xbf0\r", b"\r", b" \t", b"2\r", b"", b"oops\r"])
     assert results == column("y", 2, 3)
-    assert message.startswith("tfc: line 6: not JSON")
+    assert message.startswith("tfc: rows.jsonl, line 6: not JSON")
 
 
 @pytest.mark.parametrize(
@@ -149,9 +149,9 @@ def test_windows_files_and_blank_lines_keep_their_line_numbers(score):
         (b'"\xe9"', "not UTF-8"),
         (b'{"x": 1, "x": 2}', "'x' appears twice"),
         (b"1e999", "beyond the range"),
-        (b"1e39", "input 'x': value is 1e+39, outside the range of float32"),
-        (b'{"x": "1"}', "input 'x': value is '1'"),
-        (b"null", "input 'x'"),
+        (b"1e39", "column 'x': value is 1e+39, outside the range of float32"),
+        (b'{"x": "1"}', "column 'x': value is '1'"),
+        (b"null", "value is missing (null)"),
         (b'{"x": [1]}', "has shape (1,), but must have shape (); a row has no batch axis"),
         (b'{"x": 1, "id": 7}', "no input 'id'; the inputs are 'x'"),
         (b"{}", "missing the input 'x'"),
@@ -162,20 +162,20 @@ def test_windows_files_and_blank_lines_keep_their_line_numbers(score):
 def test_a_bad_row_is_named_and_earlier_results_are_kept(score, row, complaint):
     results, message = score("affine", [0, 2, 4, 6, 8, 10, row, b"bad", 0], "--batch-size=4")
     assert results == column("y", 2, 3, 4, 5, 6, 7)
-    assert message.startswith("tfc: line 7: ")
+    assert message.startswith("tfc: rows.jsonl, line 7")
     assert complaint in message
 
 
 def test_a_row_that_tensorflow_refuses_is_found(score, picker):
     results, message = score(picker, [0, 1, 2, 0, 1, 9, 2], "--fetch=item")
     assert results == column("item", 10, 20, 30, 10, 20)
-    assert message.startswith("tfc: line 6: ")
+    assert message.startswith("tfc: rows.jsonl, line 6")
 
 
 def test_a_model_with_state_never_runs_a_row_twice(score, picker, batch_sizes):
     results, message = score(picker, [0, 1, 2, 9], "--fetch=item", "--fetch=mark", "--batch-size=2")
     assert (results, batch_sizes) == (column("item", 10, 20), [2, 2])
-    assert message.startswith("tfc: lines 3 to 4: ")
+    assert message.startswith("tfc: rows.jsonl, lines 3 to 4")
     assert "--batch-size 1" in message
 
 
@@ -184,7 +184,7 @@ def test_a_model_with_state_runs_the_rows_before_one_that_does_not_encode(
 ):
     results, message = score(picker, [0, 1, 2, "a"], "--fetch=item", "--fetch=mark")
     assert (results, sum(batch_sizes)) == (column("item", 10, 20, 30), 3)
-    assert message.startswith("tfc: line 4: ")
+    assert message.startswith("tfc: rows.jsonl, line 4")
 
 
 @pytest.mark.parametrize(
@@ -241,7 +241,7 @@ def test_the_limit_on_a_row(score, ending):
     longest = b"0".ljust(json_lines.MAX_LINE_BYTES)
     results, message = score("affine", [longest, b"2", longest + b" ", *ending])
     assert results == column("y", 2, 3)
-    assert message == "tfc: line 3: the row is longer than the limit of 64 MiB\n"
+    assert message == "tfc: rows.jsonl, line 3: the row is longer than the limit of 64 MiB\n"
 
 
 def test_a_line_with_no_end_is_refused(refused, models):

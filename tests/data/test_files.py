@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support import run_python, run_tfc
-from tfc._cli import row_writers
+from tfc._data.files import job
 
 FORMATS = ["parquet", "csv", "tsv", "arrow", "jsonl"]
 ROWS = pa.table({"id": ["007", 'b,\n"', "é"], "w": [8, 9, 4], "h": [2.0, 3.0, 1.0], "z": [0] * 3})
@@ -75,7 +75,7 @@ def test_no_rows_give_a_file_with_the_columns(run_rows, source, target):
         ("parquet", "in.parquet, row 2, column 'h': value is missing"),
         ("arrow", "in.arrow, row 2, column 'h': value is missing"),
         ("csv", "in.csv, row 4, column 'h': the cell is empty"),
-        ("jsonl", "line 3: key 'h': value is None"),
+        ("jsonl", "in.jsonl, line 3, column 'h': value is missing"),
     ],
 )
 def test_a_bad_row_leaves_the_earlier_results_in_a_valid_file(run_rows, kind, place):
@@ -125,7 +125,7 @@ def test_a_bad_row_in_a_folder_is_named_within_its_file(run_rows):
 
 
 def test_a_large_result_fills_several_files_of_a_folder(run_rows, monkeypatch):
-    monkeypatch.setattr(row_writers, "_PART_BYTES", 1000)
+    monkeypatch.setattr(job, "_PART_BYTES", 1000)
     rows = pa.table({"x": range(150_000)})
     pq.write_table(rows, "in.parquet")
     assert run_rows("affine", "in.parquet", "--keep=x", "--output=out/") == ("", "")

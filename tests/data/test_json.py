@@ -103,7 +103,7 @@ def test_whole_floats_are_integers(run_rows):
     Path("in.jsonl").write_text("[9.0, 9007199254740993]\n[1e3, 1]\n[9.5, 1]")
     results, message = run_rows("dtypes", "in.jsonl", "--fetch=int64")
     assert results == '{"int64": [9, 9007199254740993]}\n{"int64": [1000, 1]}\n'
-    assert message.startswith("tfc: line 3: input 'int64': value[0] is 9.5")
+    assert message.startswith("tfc: in.jsonl, line 3, column 'int64': value[0] is 9.5")
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ def test_a_misspelt_key_is_refused_in_whichever_line_it_is(run_rows):
     Path("in.jsonl").write_text('{"id": 1, "age": 1}\n{"id": 2, "age": 1, "Height": 2}\n')
     results, message = run_rows("estimator", "in.jsonl", "--keep=id")
     assert len(results.splitlines()) == 1
-    assert re.match(r"tfc: line 2: .*'Height'.*'height'", message)
+    assert re.match(r"tfc: in.jsonl, line 2: .*'Height'.*'height'", message)
 
 
 def test_a_misspelt_feature_of_a_whole_example_in_json_is_refused(run_rows):

@@ -25,16 +25,24 @@ _EXPECTED = (
 )
 _HINTS: Wordings = {
     "binary": "name it with --binary",
+    "decimal_comma": (
+        "If its comma is the decimal mark, pass --decimal-comma; "
+        "if it groups thousands, save the number without it"
+    ),
+    "each_file": "give each file its own --rows, and do not join them",
     "example": 'in JSON, a tf.Example is {"example": {...}}',
+    "keep": "To carry a key through to the results, name it with --keep.",
     "missing_op": (
         "For a custom op, give its library to --op-library (`tfc install --text` fetches those of "
         "tensorflow-text). Otherwise use a newer libtensorflow, or the one that made the model."
     ),
     "other_outputs": "select other outputs with --fetch",
     "overwrite": "--overwrite replaces the model in it",
+    "pick_columns": "If this row is one, pick them with --column",
     "real_data": "The model may need real data; give it with --input.",
     "rows_alone": "--batch-size 1 runs each alone",
     "tags": "choose one with --tags, such as --tags serve,gpu or --tags ''",
+    "totals": "Delete it or, if it is data, pass --allow-totals",
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfc._cli import row_formats
+from tfc._cli import rows
 from tfc._formats.versions import __version__
 from tfc._optimize import DEFAULT_SECONDS
 
@@ -89,12 +89,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def _conflict_in_run(args: argparse.Namespace) -> str | None:
     if args.function is not None and (args.signature or args.fetch or args.rows):
         return "--function does not go with --signature, --fetch or --rows"
-    for option in ("batch_size", *row_formats.OPTIONS):
+    for option in rows.OPTIONS:
         if getattr(args, option) and not args.rows:
             return f"--{option.replace('_', '-')} needs --rows"
     if (args.rows or []).count("-") > 1:
         return "--rows names standard input twice"
-    return row_formats.wrong_output(args) if args.output else None
+    return rows.wrong_output(args) if args.output else None
 
 
 def _count(text: str) -> int:
@@ -181,7 +181,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
         help="score each row of a JSON Lines file or, with the extra [tables], of Parquet, CSV, "
         "Arrow or TFRecord; the suffix tells the format, and - is standard input; repeatable",
     )
-    row_formats.add_options(parser)
+    rows.add_options(parser)
     add(
         "--batch-size",
         type=_count,

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tfc import TensorSpec
-from tfc._cli.row_formats import is_table
 from tfc._data import json_text, json_values
-from tfc._data.files import npz
+from tfc._data.files import is_table, npz
 from tfc._formats.dtypes import string
 from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import remark_on

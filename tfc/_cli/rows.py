@@ -1,68 +1,76 @@
-"""``tfc run --rows``. One thread reads, one runs the model, and the main one writes.
-
-Only the main thread can act on a signal, and writing is what must not be cut short.
-"""
+"""The options of ``tfc run --rows``. The parser needs this, so it imports nothing slow."""
 
 import argparse
 import csv
 import io
-import itertools
-import os
 import shlex
-import sys
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tfc import errors
-from tfc._cli.overlap import ahead
-from tfc._cli.row_readers import Reader, open_reader
-from tfc._cli.row_writers import Writer, open_writer
-from tfc._data.columns import Part
-from tfc._data.files.destination import path_of
-from tfc._data.selection import Chosen, Selection
-from tfc._formats import interrupts
-from tfc._runtime.signature import Runner
-from tfc._runtime.signature.inputs import REFUSALS
+from tfc._data.files import SUFFIXES, WRITTEN, FileOptions, format_of, is_table
 
-_READ_AHEAD = 2
-_HAND_OVER_SECONDS = 0.02
+if TYPE_CHECKING:
+    from tfc._data.selection import Chosen
+    from tfc._runtime.signature import Runner
+
+OPTIONS = ("keep", "column", *FileOptions._fields)
+
+_JSON_SUFFIXES = ("", ".json", ".jsonl", ".ndjson", ".txt")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4")
 
 
-def run_rows(runner: Runner, shared: Mapping[str, Any], args: argparse.Namespace) -> None:
-    output = path_of(args.output)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("with --rows").add_argument
+    for option, metavar, summary in [
+        ("--keep", "COLUMN,...", "columns to copy into the results"),
+        (
+            "--column",
+            "INPUT=COLUMN,...",
+            "the column for an input, several to lay side by side, or none for its default",
+        ),
+        ("--binary", "OUTPUT", "a string output that is not text"),
+    ]:
+        add(option, metavar=metavar, help=f"{summary}; repeatable", action="append", default=[])
+    add("--rows-format", choices=(*WRITTEN, "tfrecord"), help="read this, whatever the suffix")
+    add("--output-format", choices=WRITTEN, help="write this, whatever the suffix")
+    add("--decimal-comma", action="store_true", help="read 1,5 in a CSV file as one and a half")
+    add("--allow-totals", action="store_true", help="score rows that look like totals, as data")
+
+
+def wrong_output(args: argparse.Namespace) -> str | None:
+    """Return the complaint, if the name of the ``--output`` promises what tfc would not write."""
+    path = Path(args.output)
+    suffix = path.suffix.lower()
+    if args.output.endswith("/") and not args.rows:
+        return f"--output expected a file, such as {args.output}out.npz, not a folder"
+    if args.output.endswith("/") or suffix in _JSON_SUFFIXES or path.is_dir():
+        return None
+    if not args.rows:
+        if is_table(args.output):
+            return f"--output writes {suffix} only with --rows"
+        return None if suffix == ".npz" else f"--output writes .npz or JSON (.json), not {suffix}"
+    if suffix not in _COMPRESSED and (args.output_format or SUFFIXES.get(suffix) in WRITTEN):
+        return None
+    return (
+        f"--rows writes JSON Lines, Parquet, CSV or Arrow, not {suffix}. End the name with "
+        ".jsonl, .parquet, .csv, .tsv or .arrow"
+        + ("" if suffix in _COMPRESSED else ", or give --output-format")
+    )
+
+
+def run_rows(runner: "Runner", shared: Mapping[str, Any], args: argparse.Namespace) -> None:
+    from tfc._data.files.job import score_files
+    from tfc._data.selection import Selection
+
     for rows in args.rows:
-        _check_rows(rows, output)
+        kind = args.rows_format or format_of(rows)
+        if kind != "tfrecord" and rows.lower().endswith(".gz"):
+            raise ValueError(f"{rows} is gzipped; pipe it through zcat, with --rows-format {kind}")
     keep = [name for names in args.keep for name in _names(names)]
-    selection = Selection(runner, keep, _chosen(args.column, runner), _as_options)
-    partial = None
-    with ExitStack() as stack:
-        reader = open_reader(args, selection, shared, stack)
-        with open_writer(
-            args, selection, reader.kept_fields, lambda path: partial or path
-        ) as writer:
-            try:
-                _stream(reader, writer)
-                return
-            except (*REFUSALS, errors.Error) as error:
-                if not writer.row_count:
-                    raise
-                # Leaving the block without an error keeps the results so far, in a valid file.
-                partial = output and _for_partial_results(output)
-                kept = f"\nThe results of the earlier rows are in {partial}." if partial else ""
-                failure = ValueError(f"{error}{kept}")
-    raise failure
-
-
-def _for_partial_results(output: Path) -> Path:
-    """A job that failed must not replace the results of one that did not."""
-    if not (output.is_file() and output.stat().st_size):
-        return output
-    marks = itertools.chain(["partial"], (f"partial-{n}" for n in itertools.count(2)))
-    paths = (output.with_stem(f"{output.stem}.{mark}") for mark in marks)
-    return next(path for path in paths if not os.path.lexists(path))
+    selection = Selection(runner, keep, _chosen(args.column, runner), shared, _as_options)
+    options = FileOptions._make(getattr(args, name) for name in FileOptions._fields)
+    score_files(selection, args.rows, args.output, options)
 
 
 def _names(text: str) -> list[str]:
@@ -73,7 +81,7 @@ def _names(text: str) -> list[str]:
         raise ValueError(f"{text!r} is not a list of columns: {error}") from None
 
 
-def _chosen(options: list[str], runner: Runner) -> dict[str, list[str]]:
+def _chosen(options: list[str], runner: "Runner") -> dict[str, list[str]]:
     chosen = {}
     for option in options:
         name, equals, columns = option.partition("=")
@@ -85,64 +93,10 @@ def _chosen(options: list[str], runner: Runner) -> dict[str, list[str]]:
     return chosen
 
 
-def _as_options(chosen: Chosen, more: Chosen) -> str:
-    """Options add up, so those that were `chosen` need not be given again."""
+def _as_options(chosen: "Chosen", more: "Chosen") -> str:
+    """Spell `more` as options. They add up, so those that were `chosen` are left out."""
     words = []
     for name, columns in more.items():
         csv.writer(text := io.StringIO()).writerow(columns)
         words += ["--column", f"{name}={text.getvalue().removesuffix(csv.excel.lineterminator)}"]
     return shlex.join(words)
-
-
-def _check_rows(rows: str, output: Path | None) -> None:
-    """Refuse at once a file that does not exist, or that the results would replace."""
-    if rows == "-" and output is None:
-        return
-    source = os.fstat(sys.stdin.fileno()) if rows == "-" else Path(rows).stat()
-    if output is None:
-        return
-    if output.is_file() and os.path.samestat(output.stat(), source):
-        raise ValueError(f"{output} holds the rows, which the results would replace")
-    if (
-        rows != "-"
-        and output.resolve().is_relative_to(Path(rows).resolve())
-        and Path(rows).is_dir()
-    ):
-        raise ValueError(
-            f"{output} is in the folder of the rows, and would be read as more of them"
-        )
-
-
-def _stream(reader: Reader, writer: Writer) -> None:
-    from tqdm import tqdm  # A single run should not wait for this import.
-
-    interrupts.prepare_progress_bars()
-    with (
-        tqdm(total=reader.row_count, unit=" rows", leave=False, disable=None) as progress,
-        ahead(reader.chunks, _READ_AHEAD) as chunks,
-        ahead(
-            (parts for chunk in chunks for parts in _scored(reader, chunk)), _READ_AHEAD
-        ) as scored,
-    ):
-        for parts in scored:
-            if writer.is_terminal:
-                progress.clear()
-            for part in parts:
-                writer.write(part)
-                progress.update(len(part.place.numbers))
-
-
-def _scored(reader: Reader, chunk: Any) -> Iterator[list[Part]]:
-    """Hand results over a few at a time, since waking a thread costs as much as a small run."""
-    parts: list[Part] = []
-    due = time.monotonic() + _HAND_OVER_SECONDS
-    try:
-        for part in reader.score(chunk):
-            parts.append(part)
-            if time.monotonic() > due:
-                yield parts
-                parts, due = [], time.monotonic() + _HAND_OVER_SECONDS
-    except Exception:
-        yield parts
-        raise
-    yield parts

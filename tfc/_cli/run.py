@@ -9,8 +9,8 @@ from tfc._cli.input_options import read_inputs
 from tfc._cli.opening import open_model, open_runner
 from tfc._cli.rows import run_rows
 from tfc._data import json_results
-from tfc._data.files import npz
-from tfc._data.files.destination import open_destination, path_of
+from tfc._data.files import npz, path_of
+from tfc._data.files.destination import open_destination
 from tfc._formats.dtypes import Kind, kind_of
 from tfc._runtime.signature import Runner
 

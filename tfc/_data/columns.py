@@ -1,4 +1,9 @@
-"""Some rows of a table, whatever holds them, and their way through a model."""
+"""The one kind of column that every source gives, and how it becomes a model's input.
+
+A column is a sequence with a value for each row: Python's own values, an array, or one of tfc's
+tensors. A source only hands its cells over in such a form. What they mean is settled here, so that
+a gap, a list or an object is the same in a mapping, in JSON and in Arrow.
+"""
 
 import abc
 import dataclasses
@@ -10,122 +15,90 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfc import errors
-from tfc._data.batching import Batcher, RowError
-from tfc._data.selection import Feature, Source, Sources
-from tfc._data.splitting import RowsNotRerunError, score_rows
-from tfc._data.stacking import allowing_whole_floats, stack, takes_any_batch
+from tfc._data import json_values
+from tfc._data.selection import Binding, Feature
+from tfc._data.stacking import allowing_whole_floats, is_stacked, stack
 from tfc._formats import dtypes
 from tfc._formats.description import TensorSpec
+from tfc._formats.problems import REFUSALS, restated
 from tfc._formats.suggest import quoted
 from tfc._runtime.eager import eager_op
-from tfc._runtime.signature import Results
-from tfc._runtime.signature.inputs import REFUSALS, relabelled
 from tfc._runtime.tensor import Tensor
-from tfc._runtime.tensor.composites import encode_part, items_of
+from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor, encode_part, is_row, items_of
 from tfc._runtime.tensor.proto import example
+
+MISSING = "value is missing (null); fill or drop them first"
+FULL_BATCH_BYTES = 16 << 20
+MAX_LINE_BYTES = 64 << 20
 
 
 class Place(NamedTuple):
     """Where some rows are, in the terms of whoever made them."""
 
     numbers: Sequence[int]
+    """A range if they count from 0, and a list if they are what an editor shows."""
     file: str | None = None
     noun: str = "row"
 
     def of(self, rows: range) -> "Place":
         return self._replace(numbers=self.numbers[rows.start : rows.stop])
 
-    def name(self, column: str | None = None) -> str:
-        """`column` is a phrase, such as "column 'x'"."""
+    def refusal(self, error: Exception, part: str = "", input: str | None = None) -> Exception:
+        """Return `error` as one about these rows, and a `part` of them such as "column 'x'"."""
         first, last = self.numbers[0], self.numbers[-1]
         rows = f"{self.noun} {first}" if first == last else f"{self.noun}s {first} to {last}"
-        return ", ".join(filter(None, [self.file, rows, column] if self.file else [column, rows]))
+        where = ", ".join(filter(None, [self.file, rows, part] if self.file else [part, rows]))
+        row = first if first == last and isinstance(self.numbers, range) else None
+        return restated(error, f"{where}: ", input=input, row=row)
 
 
-class Part(NamedTuple):
-    """The results of some rows, and their kept columns."""
+class RowError(Exception):
+    """Some rows of a chunk were refused, by tfc or by TensorFlow. No caller sees it as such."""
 
-    place: Place
-    kept: dict[str, Any]
-    results: Results
-    whole: frozenset[str]
-    """The outputs with no batch axis. If there are any, there is one row, which gets them whole."""
+    def __init__(
+        self, rows: range, cause: Exception, columns: Sequence[str] = (), input: str | None = None
+    ) -> None:
+        self.rows, self.cause, self.columns, self.input = rows, cause, columns, input
 
-    def of(self, rows: range) -> "Part":
-        def cut(columns: Mapping[str, Any]) -> Any:
-            return {name: column[rows.start : rows.stop] for name, column in columns.items()}
+    def located(self, place: Place) -> Exception:
+        """Return the cause, with its rows named as in the chunk's `place`, and its columns."""
+        noun = "columns" if len(self.columns) > 1 else "column"
+        part = f"{noun} {quoted(self.columns):.200}" if self.columns else ""
+        return place.of(self.rows).refusal(self.cause, part, self.input)
 
-        return Part(self.place.of(rows), cut(self.kept), cut(self.results), self.whole)
+
+@contextmanager
+def naming_column(column: str, rows: range) -> Iterator[None]:
+    try:
+        yield
+    except REFUSALS as error:
+        raise RowError(rows, error, [column]) from None
 
 
-class Columns(abc.ABC):
-    """A subclass gives the values of a column. Those of Python can use the rest as it is."""
+class Chunk(abc.ABC):
+    """Rows that were read together. A source gives `cells` and `kept`, and may speed the rest."""
 
     def __init__(self, place: Place) -> None:
-        self.place = place
-        self.may_pad = True
-        """Whether lists of different lengths may share a sparse value as wide as the longest."""
+        self.place, self.rows = place, range(len(place.numbers))
 
     @abc.abstractmethod
-    def values(self, column: str, rows: range, spec: TensorSpec) -> Any:
-        """Return a sequence with a value for each row, in a form that `stack` takes."""
+    def cells(self, name: str, rows: range, spec: TensorSpec) -> Any:
+        """Return some rows of a column. `spec` gives a type to cells that have none."""
 
     @abc.abstractmethod
-    def kept(self, column: str, rows: range) -> Any: ...
+    def kept(self, name: str, rows: range) -> Any:
+        """Return some rows of a column exactly: as an Arrow array, or a list of JSON's values."""
 
-    def score(
-        self, batcher: Batcher, sources: Sources, keep: Sequence[str], rows: range
-    ) -> Iterator[Part]:
-        """Yield the results in order, and raise at the first row that has none."""
-        self.limit_padding(batcher, sources)
-        try:
-            cut = functools.partial(self.cut, sources)
-            for part, results, whole in score_rows(batcher, cut, rows):
-                kept = {name: self.kept(name, part) for name in keep}
-                yield Part(self.place.of(part), kept, results, whole)
-        except RowError as error:
-            raise self.located(error, sources) from None
+    def row_bytes(self) -> int:
+        """Return about how large a row is, or 1 if that is not known."""
+        return 1
 
-    def limit_padding(self, batcher: Batcher, sources: Sources) -> None:
-        """Keep lists of different lengths apart, if the longest might affect the others."""
-        if any(source.spec.kind == "sparse" for source in sources.values()):
-            joined = [name for name, source in sources.items() if takes_any_batch(source.spec)]
-            self.may_pad = batcher.mixing(sources, joined).may_pad
-
-    def cut(self, sources: Sources, rows: range) -> dict[str, Any]:
-        return {name: self._input(source, rows) for name, source in sources.items()}
-
-    def located(self, error: RowError, sources: Sources) -> Exception:
-        """Return the cause of `error`, with the place of its rows and their column."""
-        column = None
-        if error.column is not None:
-            is_input = error.column in sources and not isinstance(error, CellError)
-            names = sources[error.column].columns if is_input else (error.column,)
-            column = f"column{'s' * (len(names) > 1)} {quoted(names):.200}"
-        remedy = " A batch size of 1 runs each alone." * isinstance(error, RowsNotRerunError)
-        message = f"{self.place.of(error.rows).name(column)}: {error}{remedy}"
-        if isinstance(error.cause, errors.Error):
-            return type(error.cause)(message)
-        return relabelled(error.cause, message)
-
-    def _input(self, source: Source, rows: range) -> Any:
-        if source.features:
-            return self.examples(source.features, rows)
-        if len(source.columns) == 1:
-            try:  # As `naming_column` does, which is too slow for each batch.
-                return self.values(source.columns[0], rows, source.spec)
-            except REFUSALS as error:
-                raise CellError(rows, error, source.columns[0], source.remark) from None
-        matrix = self.side_by_side(source.columns, rows, source.spec)
-        return in_declared_shape(matrix, source.spec)
-
-    def side_by_side(self, columns: Sequence[str], rows: range, spec: TensorSpec) -> Tensor:
+    def side_by_side(self, names: Sequence[str], rows: range, spec: TensorSpec) -> Tensor:
         """Return a matrix with the elements of each row's values end to end."""
         loose, parts = dataclasses.replace(spec, kind="dense", shape=None), []
-        for column in columns:
-            with naming_column(column, rows):
-                part = stack(self.values(column, rows, loose), loose)
+        for name in names:
+            with naming_column(name, rows):
+                part = stack(_decoded(self.cells(name, rows, loose), loose), loose)
             parts.append(part.reshape((len(rows), part.size // len(rows))))
         if spec.dtype is dtypes.string:  # NumPy would make an object of each.
             joined: Tensor = eager_op("ConcatV2")(parts, 1).tensor()
@@ -135,31 +108,75 @@ class Columns(abc.ABC):
     def examples(self, features: Mapping[str, Feature], rows: range) -> Any:
         """Return a serialized tf.Example for each row. It lacks the features that are None."""
         found: list[dict[str, object]] = [{} for _ in rows]
-        for name, (columns, dtype) in features.items():
+        for feature, (names, dtype) in features.items():
             spec = TensorSpec(dtype, None, "dense", ())
             encode = functools.partial(encode_part, dtype=dtype, label="value")
-            with naming_column(columns[0], rows):
-                values = (
-                    self.side_by_side(columns, rows, spec)
-                    if len(columns) > 1
-                    else self.values(columns[0], rows, spec)
+            with naming_column(names[0], rows):
+                column = (
+                    self.side_by_side(names, rows, spec)
+                    if len(names) > 1
+                    else json_values.decode_rows(self.cells(names[0], rows, spec), spec)
                 )
-                for row, value in zip(found, items_of(values), strict=True):
+                for row, value in zip(found, items_of(column), strict=True):
                     if value is not None:
-                        row[name] = allowing_whole_floats(encode, value, dtype)
+                        row[feature] = allowing_whole_floats(encode, value, dtype)
         return list(map(example, found))
 
 
-class CellError(RowError):
-    """Its `column` is one of the table, and not the name of an input."""
+def column_for(binding: Binding, chunk: Chunk, rows: range, may_pad: bool) -> Any:
+    """Return what `rows` give for one input, ready to `stack`, or raise if they cannot share a run.
+
+    With `may_pad`, lists of different lengths share a sparse value as wide as the longest.
+    """
+    spec, names = binding.spec, binding.columns
+    if binding.features:
+        return chunk.examples(binding.features, rows)
+    if len(names) > 1:
+        return in_declared_shape(chunk.side_by_side(names, rows, spec), spec)
+    cells = chunk.cells(names[0], rows, spec)
+    if binding.check_example and type(cells) is list:
+        for cell in cells:
+            if type(cell) is dict and isinstance(features := cell.get("example"), dict):
+                binding.check_example(tuple(features))
+    column = _decoded(cells, spec)
+    return _as_sparse(column, spec, may_pad) if spec.kind == "sparse" else column
 
 
-@contextmanager
-def naming_column(column: str, rows: range) -> Iterator[None]:
-    try:
-        yield
-    except REFUSALS as error:
-        raise CellError(rows, error, column) from None
+def _decoded(cells: Any, spec: TensorSpec) -> Any:
+    # The encoder refuses a gap among several rows, which are then halved down to this one.
+    if type(cells) is list and len(cells) == 1 and cells[0] is None:
+        raise ValueError(MISSING)
+    return json_values.decode_rows(cells, spec)
+
+
+def _as_sparse(column: Any, spec: TensorSpec, may_pad: bool) -> Any:
+    """Put each list at the start of its row, as for a VarLenFeature. A plain value is a list."""
+    if isinstance(column, SparseTensor):
+        return column
+    if not isinstance(column, RaggedTensor):
+        kinds = set(map(type, rows := list(items_of(column))))
+        if SparseTensor in kinds:
+            if len(kinds) > 1:
+                raise ValueError("the rows differ in form")
+            return rows
+        if kinds != {list}:
+            rows = [row if is_row(row) else [row] for row in rows]
+        if not is_stacked(rows, spec):
+            return rows
+        from_rows = functools.partial(RaggedTensor.from_rows, dtype=spec.dtype, ragged_rank=1)
+        column = allowing_whole_floats(from_rows, rows, spec.dtype)
+    if len(column.shape) > 2:
+        raise TypeError("a sparse row is a list, or an object of its parts")
+
+    lengths = np.diff(splits := column.row_splits.numpy())
+    longest, width = int(lengths.max()), spec.shape and spec.shape[-1]
+    if width and longest > width:
+        raise ValueError(f"value has {longest} items, but {width} fit")
+    if not (width or may_pad) and lengths.min() < longest:
+        raise ValueError("the rows differ in length")
+    numbers = np.repeat(np.arange(len(column)), lengths)
+    indices = np.column_stack([numbers, np.arange(len(numbers)) - splits[numbers]])
+    return SparseTensor(indices, column.flat_values, (len(column), width or longest))
 
 
 def in_declared_shape(matrix: Tensor, spec: TensorSpec) -> Tensor:

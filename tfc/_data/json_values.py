@@ -6,20 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from tfc._data.json_text import TOO_DEEP, LongList
 from tfc._data.stacking import allowing_whole_floats, encode_numbers
 from tfc._formats.description import TensorSpec
 from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import DType, Kind, kind_of
+from tfc._formats.problems import REFUSALS, restated, with_fields
 from tfc._runtime.signature import Runner
-from tfc._runtime.signature.inputs import REFUSALS
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
 from tfc._runtime.tensor.proto import example
 
 _BINARY, _EXAMPLE, _COMPLEX = {"b64"}, {"example"}, {"real", "imag"}
 _SPARSE, _RAGGED = set(SPARSE_PARTS), {"values", "row_splits"}
+_STRINGS = {str, bytes}
 _ANY_KEY = _BINARY | _EXAMPLE | _COMPLEX | _SPARSE | _RAGGED
 
 
@@ -43,9 +42,9 @@ def naming_input(name: str, remark: str = "") -> Iterator[None]:
     try:
         yield
     except REFUSALS as error:
-        raise ValueError(f"input {name!r}: {error}{remark}") from None
+        raise restated(error, f"input {name!r}: ", remark, input=name) from None
     except RecursionError:
-        raise ValueError(f"input {name!r}: {TOO_DEEP}") from None
+        raise with_fields(ValueError(f"input {name!r}: {TOO_DEEP}"), input=name) from None
 
 
 def encode(value: Any, spec: TensorSpec) -> Any:
@@ -57,45 +56,30 @@ def decode(value: Any, spec: TensorSpec) -> Any:
     """Replace the objects that stand for bytes, complex numbers, and sparse or ragged values."""
     match spec.kind, value:
         case "sparse", dict():
-            return sparse_of_parts(value, spec.dtype)
+            return _sparse_of_parts(value, spec.dtype)
         case "ragged", dict():
-            return ragged_of_parts(value, spec.dtype)
+            return _ragged_of_parts(value, spec.dtype)
         case _:
             return _elements(value, spec.dtype)
 
 
-def decode_rows(column: list[Any], spec: TensorSpec) -> Any:
-    """Do `decode` for the value of each row."""
-    match spec.kind:
-        case "sparse":
-            return [_sparse_row(value, spec) for value in column]
-        case "ragged" if [type(row) for row in column] == [LongList] and len(
-            spec.tensor_names
-        ) == 2:
-            return ragged_of_parts(
-                {"values": column[0], "row_splits": [0, len(column[0])]}, spec.dtype
-            )
-        case "ragged":
-            rows = (decode(value, spec) for value in column)
-            return [row.tolist() if isinstance(row, RaggedTensor) else row for row in rows]
-        case _:
+def decode_rows(column: Any, spec: TensorSpec) -> Any:
+    """Do `decode` for the value of each row. Only a list may hold such objects."""
+    if type(column) is not list:
+        return column
+    try:
+        if spec.kind not in ("sparse", "ragged") or {dict, LongList}.isdisjoint(map(type, column)):
             return _elements(column, spec.dtype)
+        is_flat = spec.kind == "sparse" or len(spec.tensor_names) == 2
+        if is_flat and len(column) == 1 and isinstance(row := column[0], LongList):
+            return _ragged_of_parts({"values": row, "row_splits": [0, len(row)]}, spec.dtype)
+        rows = (decode(value, spec) for value in column)
+        return [row.tolist() if isinstance(row, RaggedTensor) else row for row in rows]
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
 
 
-def _sparse_row(value: Any, spec: TensorSpec) -> Any:
-    """A list is as wide as it is long, so that its result does not depend on the other rows."""
-    if isinstance(value, list) and any(isinstance(item, list) for item in value):
-        return encode(value, spec)  # The whole value, for an input with a fixed first size.
-    if isinstance(value, list | LongList):
-        indices = np.arange(len(value)).reshape(-1, 1)
-        width = (spec.shape and spec.shape[-1]) or len(value)
-        value = {"indices": indices, "values": value, "dense_shape": [width]}
-    if not isinstance(value, dict):
-        raise ValueError("a sparse row is a list, or an object of its parts")
-    return sparse_of_parts(value, spec.dtype)
-
-
-def sparse_of_parts(parts: dict[str, Any], dtype: DType | None) -> SparseTensor:
+def _sparse_of_parts(parts: dict[str, Any], dtype: DType | None) -> SparseTensor:
     if parts.keys() != _SPARSE:
         raise ValueError("a sparse value has the keys 'indices', 'values' and 'dense_shape'")
     values = _elements(parts["values"], dtype)
@@ -106,11 +90,11 @@ def sparse_of_parts(parts: dict[str, Any], dtype: DType | None) -> SparseTensor:
     )
 
 
-def ragged_of_parts(parts: dict[str, Any], dtype: DType | None) -> RaggedTensor:
+def _ragged_of_parts(parts: dict[str, Any], dtype: DType | None) -> RaggedTensor:
     if parts.keys() != _RAGGED:
         raise ValueError("a ragged value has the keys 'values' and 'row_splits'")
     inner = parts["values"]
-    values = ragged_of_parts(inner, dtype) if isinstance(inner, dict) else _elements(inner, dtype)
+    values = _ragged_of_parts(inner, dtype) if isinstance(inner, dict) else _elements(inner, dtype)
     return allowing_whole_floats(
         lambda items: RaggedTensor(items, parts["row_splits"], dtype), values, dtype
     )
@@ -124,7 +108,8 @@ def _elements(value: Any, dtype: DType | None) -> Any:
 
 def _without_objects(value: Any) -> Any:
     if isinstance(value, list):
-        return [item if type(item) is str else _without_objects(item) for item in value]
+        is_plain = _STRINGS.issuperset(map(type, value))
+        return value if is_plain else list(map(_without_objects, value))
     return _element_of(value) if isinstance(value, dict) else value
 
 

@@ -15,9 +15,11 @@ from tfc._runtime.signature import Runner
 log = logging.getLogger("tfc.batching")
 
 _MOST_SHAPES = 1024
+_APART = "the signature %r is not batched, since %s"
+_ON_TRUST = "the signature %r is batched on your word, as you gave a batch size, although %s"
 
 _known: "WeakKeyDictionary[Graph, dict[object, Mixing]]" = WeakKeyDictionary()
-_logged: "WeakKeyDictionary[Graph, set[tuple[str, Obstacle]]]" = WeakKeyDictionary()
+_logged: "WeakKeyDictionary[Graph, set[tuple[str, str, str]]]" = WeakKeyDictionary()
 
 
 class Mixing:
@@ -47,7 +49,7 @@ class Mixing:
             shape is None or None in shape[is_joined:]
             for shape, is_joined in zip(shapes, self._joined.values(), strict=True)
         )
-        may_differ = self._general and not self._general.is_sure and is_open
+        may_differ = self._general and is_open
         self._by_shapes = functools.lru_cache(_MOST_SHAPES)(find) if may_differ else None
 
     def never_mixes(self) -> bool:
@@ -57,21 +59,28 @@ class Mixing:
         """Tell whether no rows may share a run, whatever their shapes."""
         return not self._by_shapes and self._report(self._general)
 
-    def mixes(self, feeds: Mapping[str, object]) -> bool:
-        """Tell whether rows of the shapes in `feeds` must run apart."""
+    def mixes(self, feeds: Mapping[str, object], is_vouched_for: bool = False) -> bool:
+        """Tell whether rows of the shapes in `feeds` must run apart.
+
+        If the user has vouched for them, they must only where the graph shows that they meet.
+        """
         if not self._by_shapes:
-            return self._report(self._general)
+            return self._report(self._general, is_vouched_for)
         shapes = []
         for name, is_joined in self._joined.items():
             shape = getattr(feeds[name], "shape", None)
             shapes.append((None, *shape[1:]) if is_joined and shape else shape)
-        return self._report(self._by_shapes(tuple(shapes)))
+        return self._report(self._by_shapes(tuple(shapes)), is_vouched_for)
 
-    def _report(self, obstacle: Obstacle | None) -> bool:
-        if obstacle and (self._name, obstacle) not in self._logged:
-            self._logged.add((self._name, obstacle))
-            log.warning("the signature %r is not batched, since %s", self._name, obstacle.reason)
-        return obstacle is not None
+    def _report(self, obstacle: Obstacle | None, is_vouched_for: bool = False) -> bool:
+        if obstacle is None:
+            return False
+        mixes = obstacle.is_sure or not is_vouched_for
+        line = _APART if mixes else _ON_TRUST, self._name, obstacle.reason
+        if line not in self._logged:
+            self._logged.add(line)
+            log.warning(*line)
+        return mixes
 
 
 def mixing_of(runner: Runner, names: Collection[str], joined: Collection[str]) -> Mixing:

@@ -1,4 +1,4 @@
-"""Joining the values that several rows give for one input.
+"""Joining rows into a batch, and batches into one, and cutting a result apart again.
 
 A column is a sequence with a value for each row. Where its rows cannot share a run, these
 functions raise one of `REFUSALS`; for a column of one row, the message describes that row.
@@ -17,7 +17,8 @@ from tfc._capi.native import MAX_RANK
 from tfc._data.json_text import LongList
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import DType, Kind, kind_of
-from tfc._runtime.signature.inputs import REFUSALS, encode, relabelled
+from tfc._formats.problems import REFUSALS, restated
+from tfc._runtime.signature.inputs import encode
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import (
     RaggedTensor,
@@ -141,8 +142,10 @@ def stack(column: Any, spec: TensorSpec) -> Any:
     try:
         batch = encode_numbers(column, spec)
     except REFUSALS as error:
-        # The index of a lone row in its batch would mislead.
-        raise relabelled(error, str(error).replace("value[0]", "value", 1)) from None
+        # Only the refusal of a lone row is shown, and its index in its batch would mislead.
+        refusal = restated(error)
+        refusal.args = (str(refusal).replace("value[0]", "value", 1),)
+        raise refusal from None
     if spec.kind == "dense" and spec.shape:
         if batch.ndim == 1 and set(spec.shape[1:]) == {1}:  # A plain column, for shape (None, 1).
             batch = batch.reshape((len(batch), *spec.shape[1:]))
@@ -215,13 +218,12 @@ def _check_shape(batch: Shape, declared: tuple[int | None, ...]) -> None:
 
 
 def _stack_sparse(rows: list[SparseTensor]) -> SparseTensor:
-    shapes = {row.shape for row in rows}
-    if len(shapes) > 1:
+    if len({row.shape for row in rows}) > 1:
         raise ValueError("the rows differ in dense_shape")
     numbers = np.repeat(np.arange(len(rows)), [row.values.size for row in rows])
     indices = np.column_stack([numbers, np.concatenate([row.indices.numpy() for row in rows])])
-    elements = np.concatenate([row.values.numpy() for row in rows])
-    return SparseTensor(indices, elements, (len(rows), *shapes.pop()), rows[0].dtype)
+    values = _concatenated([row.values for row in rows], rows[0].dtype)
+    return SparseTensor(indices, values, (len(rows), *rows[0].shape))
 
 
 Value = Tensor | SparseTensor | RaggedTensor

@@ -17,6 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfc._data.columns import Place
+from tfc._formats.problems import with_fields
+
 _SUM_WORDS = (
     *("total", "totals", "subtotal", "subtotals", "sum", "overall", "totale", "totaal", "totalt"),
     *("suma", "soma", "somme", "somma", "summa", "summe", "zwischensumme", "gesamtsumme", "razem"),
@@ -34,6 +37,8 @@ _WORD = re.compile(r"\w+")
 _LONGEST_LABEL = 48
 _LABEL_COLUMNS = 3
 _FOOTER_ROWS = 8
+_REPORT_ROWS = 1000
+"""Of a longer table in memory only the ends are looked at, or the search would outlast the run."""
 _DIGITS_WITH_NO_LABEL = 5
 _DIGITS_TO_ROUND = 3
 _FLOAT32_ROUNDING = 1e-6
@@ -53,10 +58,10 @@ class Cells(NamedTuple):
         return Cells(self.numbers[:count], [column[:count] for column in self.columns])
 
     def row(self, at: int) -> "_Row":
-        return self.numbers[at], [column[at] for column in self.columns]
+        return self.numbers[at : at + 1], [column[at] for column in self.columns]
 
 
-_Row = tuple[int, list[str]]
+_Row = tuple[Sequence[int], list[str]]
 
 
 class _Moments(NamedTuple):
@@ -77,13 +82,11 @@ class _Moments(NamedTuple):
 
 
 class Totals:
-    """Watches the cells at `places`. An error starts with `where`, and ends with `flag`."""
+    """Watches the columns at `places`. An error names its row in the terms of `where`."""
 
-    def __init__(
-        self, places: Sequence[int], where: str, flag: str, decimal_comma: bool = False
-    ) -> None:
+    def __init__(self, places: Sequence[int], where: Place, decimal_comma: bool = False) -> None:
         self._places, self._decimal_comma = places, decimal_comma
-        self._where, self._flag = where, flag
+        self._where = where
         self._above = np.zeros((3, len(places)))
         """The moments of each column so far."""
         self._has_gap: set[int] = set()
@@ -110,10 +113,11 @@ class Totals:
         if first:
             self._check_first(first)
 
-    def check_footer(self, above: NDArray[Any], rows: Cells) -> None:
-        """Raise if one of a table's last `rows` is of totals. `above` has the earlier numbers."""
-        self._above = _steps(above).sum(axis=0)
-        list(self._checked([rows], is_footer=True))
+    def check_ends(self, first: Cells, above: NDArray[Any], last: Cells) -> None:
+        """Raise if the `first` or `last` rows hold totals. `above` has the earlier numbers."""
+        self._above = _moments(above)
+        list(self._checked([last], is_footer=True))
+        self._check_first(first.row(0))
 
     def _checked(self, groups: Sequence[Cells], is_footer: bool) -> Iterator[Cells]:
         if not groups or (at := self._find(groups, is_footer)) is None:
@@ -126,14 +130,13 @@ class Totals:
                 raise self._error(group.row(at), "above")
             at -= len(group.numbers)
 
+    @np.errstate(all="ignore")
     def _find(self, groups: Sequence[Cells], is_footer: bool) -> int | None:
         """Return the index of the first row of totals, and add the rows to those above."""
         columns = [sum((tuple(g.columns[place]) for g in groups), ()) for place in self._places]
         values = np.array([self._numbers(cells) for cells in columns]).T
         is_number = np.isfinite(values)
-        with np.errstate(all="ignore"):
-            above = np.cumsum(np.concatenate([[self._above], _steps(values)]), axis=0)
-        self._above = above[-1]
+        earlier, self._above = self._above, self._above + _moments(values)
 
         labels: dict[int, str] = {}
         for column, cells in enumerate(columns[:_LABEL_COLUMNS]):
@@ -142,33 +145,36 @@ class Totals:
             for at in np.flatnonzero(~is_number[:, column]).tolist():
                 if not (cell := cells[at].strip()):
                     # Later gaps are a habit of the data, and one among figures is no label.
-                    if column not in self._has_gap and not (column and above[at, 0, column]):
-                        labels.setdefault(at, "")
-                    self._has_gap.add(column)
+                    if column not in self._has_gap:
+                        if not (column and (earlier[0, column] or is_number[:at, column].any())):
+                            labels.setdefault(at, "")
+                        self._has_gap.add(column)
                 elif _is_label(cell):
                     labels[at] = cell
         last = len(values) - 1 if is_footer else len(values)
         while is_footer and last and last in labels:  # Several summaries may end a table.
             last -= 1
+        start = 0
         for at in sorted({*labels, *range(last, len(values))}):
+            earlier, start = earlier + _moments(values[start:at]), at
             row = [column[at] for column in columns]
-            if self._adds_up(row, above[at], labels.get(at), is_last=at >= last):
+            if self._adds_up(row, earlier, labels.get(at), is_last=at >= last):
                 return at
         return None
 
+    @np.errstate(all="ignore")
     def _check_first(self, row: _Row) -> None:
-        """Some reports put their totals on top."""
+        """Raise if the first row adds up the rest, as in reports that put their totals on top."""
         cells = [row[1][place] for place in self._places]
         if label := next(filter(_is_label, cells[:_LABEL_COLUMNS]), None):
-            with np.errstate(all="ignore"):
-                below = self._above - _steps(np.array([self._numbers(cells)]))[0]
+            below = self._above - _moments(np.array([self._numbers(cells)]))
             if below[0].max() > 1 and self._adds_up(cells, below, label, is_last=False):
                 raise self._error(row, "below")
 
     def _adds_up(
         self, cells: list[str], others: NDArray[Any], label: str | None, is_last: bool
     ) -> bool:
-        """A `label` is None if the row has an ordinary one, or no place for one."""
+        """Tell whether `cells` sum up the `others`. An ordinary `label`, or none, is None."""
         words = _words(label or "")
         is_bare = len(words - {"grand", "sub"}) == 1
         says_sum = words == {_MARGIN} or not _SUMS.isdisjoint(words)
@@ -197,6 +203,8 @@ class Totals:
         evidence, is_many = sum(map(len, telling)), others[0].max() > 1
         if label is None:
             return 1 < sums == figures and evidence >= _DIGITS_WITH_NO_LABEL
+        if not sums and evidence < 2:  # A rating of "average" may well be the mean of one digit.
+            return False
         if not is_bare and (evidence < 2 or not ((is_many and sums) or figures > 1)):
             return False
         if label and is_many and (is_bare or sums):  # A year or a ratio has no total.
@@ -221,12 +229,12 @@ class Totals:
     def _plain(self, cell: str) -> str:
         return cell.replace(",", ".") if self._decimal_comma else cell
 
-    def _error(self, row: _Row, side: str) -> ValueError:
-        return ValueError(
-            f"{self._where}row {row[0]}: {', '.join(row[1])!r:.80} looks like a row of totals, "
-            f"since its numbers are sums or means of those {side}. "
-            f"Delete it or, if it is data, pass {self._flag}"
+    def _error(self, row: _Row, side: str) -> Exception:
+        error = ValueError(
+            f"{', '.join(row[1])!r:.80} looks like a row of totals, "
+            f"since its numbers are sums or means of those {side}"
         )
+        return self._where._replace(numbers=row[0]).refusal(with_fields(error, hint="totals"))
 
 
 def _words(cell: str) -> set[str]:
@@ -253,27 +261,41 @@ def _is_near(value: float, expected: float, slack: float) -> bool:
     return abs(value - expected) <= slack + _FLOAT32_ROUNDING * abs(value)
 
 
-def _steps(values: NDArray[Any]) -> NDArray[Any]:
-    """Return what each row of a matrix adds to the moments of its columns."""
+@np.errstate(all="ignore")
+def _moments(values: NDArray[Any]) -> NDArray[Any]:
+    """Return the count, the sum and the sum of squares of the numbers in each column."""
     is_number = np.isfinite(values)
     values = np.where(is_number, values, 0)
-    with np.errstate(all="ignore"):
-        return np.stack([is_number, values, values * values], axis=1)
+    return np.array([is_number.sum(axis=0), values.sum(axis=0), (values * values).sum(axis=0)])
 
 
-def check_table(table: Any) -> None:
-    """Refuse a table in memory that ends in a labelled row of totals, as one from a report may."""
+def check_table(table: Any, place: Place | None = None) -> None:
+    """Refuse a table in memory that has a row of totals, as one from a report may."""
     columns = list(itertools.islice(_plain_columns(table), 2 * WATCHED_COLUMNS))
-    if len(lengths := set(map(len, columns))) != 1:
+    if len(lengths := set(map(len, columns))) != 1 or (length := lengths.pop()) < 2:
         return
-    start = max(lengths.pop() - _FOOTER_ROWS, 0)
-    labels = [cell for column in columns[:_LABEL_COLUMNS] for cell in _cells(column[start:])]
-    if not _may_have_labels(labels):
+    start = 0 if length <= _REPORT_ROWS else length - _FOOTER_ROWS
+    labels: list[str] = []
+    for column in columns[:_LABEL_COLUMNS]:
+        (first,) = _cells(column[:1])
+        is_text = any(map(str.isalpha, first))
+        labels += [first, *_cells(column[start if is_text else max(length - _FOOTER_ROWS, 0) :])]
+    if not (_may_have_labels(labels) or (not start and _ends_in_a_sum(columns))):
         return
-    footer = Cells(range(start, len(columns[0])), [_cells(column[start:]) for column in columns])
+    place = place or Place(range(length))
+    top = Cells(place.numbers, [_cells(column[:1]) for column in columns])
+    last = Cells(place.numbers[start:], [_cells(column[start:]) for column in columns])
     above = np.array([_figures(column[:start]) for column in columns]).T
-    totals = Totals(range(len(columns)), "", "allow_totals=True")
-    totals.check_footer(above, footer)
+    Totals(range(len(columns)), place).check_ends(top, above, last)
+
+
+@np.errstate(all="ignore")
+def _ends_in_a_sum(columns: Sequence[Any]) -> bool:
+    """Tell whether the first column of numbers does, which totals with no label need."""
+    for figures in map(_figures, columns if len(columns) > 1 else ()):
+        if math.isfinite(figures[-1]):
+            return _is_near(figures[-1], figures[:-1][np.isfinite(figures[:-1])].sum(), 0)
+    return False
 
 
 def _plain_columns(table: Any) -> Iterator[Any]:

@@ -14,14 +14,19 @@ REFUSALS = (TypeError, OverflowError, ValueError)
 
 Hint: TypeAlias = Literal[
     "binary",
+    "decimal_comma",
+    "each_file",
     "example",
+    "keep",
     "missing_op",
     "other_outputs",
     "overwrite",
+    "pick_columns",
     "python_callback",
     "real_data",
     "rows_alone",
     "tags",
+    "totals",
     "unset_variable",
 ]
 Wordings: TypeAlias = Mapping[Hint, str]
@@ -29,13 +34,17 @@ Wordings: TypeAlias = Mapping[Hint, str]
 
 IN_PYTHON: Wordings = {
     "binary": "name it as binary",
+    "decimal_comma": "save the number with a point, and with no comma between its thousands",
+    "each_file": "score each file by itself, and do not join them",
     "example": "for a model that parses tf.Example, pass tfc.example(features) for each row",
+    "keep": "To carry a key through to the results, name it with keep=.",
     "missing_op": (
         "For a custom op, call tfc.load_op_library first (`tfc install --text` fetches those of "
         "tensorflow-text). Otherwise use a newer libtensorflow, or the one that made the model."
     ),
     "other_outputs": "select other outputs",
     "overwrite": "overwrite=True replaces the model in it",
+    "pick_columns": "If this row is one, pick them with columns=.",
     "python_callback": (
         "The model calls back into Python, as with tf.py_function, which only the program that "
         "made it can run. Export it with TensorFlow's own ops instead."
@@ -43,6 +52,7 @@ IN_PYTHON: Wordings = {
     "real_data": "The model may need real data; give a sample.",
     "rows_alone": "A batch size of 1 runs each alone.",
     "tags": "choose one with tags=",
+    "totals": "Delete it or, if it is data, pass allow_totals=True",
     "unset_variable": (
         "The variable was never saved or initialised. A GraphDef with variables is not frozen, and "
         "lacks their values: freeze it, or load the SavedModel or checkpoint that it came from."

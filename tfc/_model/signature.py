@@ -148,18 +148,18 @@ class Signature(CallableBase):
     def batches(
         self,
         table: object,
-        batch_size: int = 256,
+        batch_size: int | None = None,
         *,
         columns: Mapping[str, str | Iterable[str] | None] | None = None,
         allow_totals: bool = False,
     ) -> Iterator[dict[str, "Tensor"]]:
         """Run on any table that `score` takes, a batch at a time.
 
-        Columns feed inputs as in `score`. A batch is smaller where its rows cannot share a run.
-        The value of a scalar input goes to every batch. An error names the column and the row,
-        counting from 0.
+        Columns feed inputs as in `score`. A batch has 256 rows by default, and fewer where they
+        cannot share a run. The value of a scalar input goes to every batch. An error names the
+        column and the row, counting from 0.
         """
-        from tfc._data.scoring import batches_of
+        from tfc._data.tables import batches_of
 
         return batches_of(runner_of(self), table, columns, batch_size, allow_totals)
 
@@ -188,7 +188,7 @@ class Signature(CallableBase):
             ValueError: A named column is absent or repeated, a kept one clashes with an output, or
                 the table ends in a row of totals and `allow_totals` is not set.
         """
-        from tfc._data.scoring import scores_of
+        from tfc._data.tables import scores_of
 
         return scores_of(runner_of(self), table, keep, columns, batch_size, binary, allow_totals)
 

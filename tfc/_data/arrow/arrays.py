@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tfc._capi import native
+from tfc._data.columns import MISSING
 from tfc._runtime.tensor import Tensor
 
 Splits: TypeAlias = NDArray[np.int64]
 
+_MISSING_ITEMS = "value has missing items (nulls); fill or drop them first"
 _LISTS = (
     pa.ListType,
     pa.LargeListType,
@@ -96,8 +98,7 @@ def unnest(array: pa.Array) -> tuple[pa.Array, list[Splits]]:
             return array, nested_splits
         nested_splits.append(splits_of(array))
         array = array.flatten()
-    problem = "has missing items (nulls)" if nested_splits else "is missing (null)"
-    raise ValueError(f"value {problem}; fill or drop them first")
+    raise ValueError(_MISSING_ITEMS if nested_splits else MISSING)
 
 
 def as_lists(array: pa.Array) -> pa.Array:

@@ -1,56 +1,77 @@
-"""Rows that Arrow holds, as the columns of a model's inputs."""
+"""Rows that Arrow holds, as columns: straight from its buffers, with no Python object a cell."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfc._data import json_text, json_values
-from tfc._data.arrow import arrays, examples, tensors
-from tfc._data.arrow.streams import Dialect
-from tfc._data.arrow.tensors import read_numbers, to_arrow
-from tfc._data.columns import Columns, Place, in_declared_shape, naming_column
+from tfc._data.arrow import arrays, tensors
+from tfc._data.columns import Chunk, Place, in_declared_shape, naming_column
 from tfc._data.selection import Feature
 from tfc._formats import dtypes
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import DType
-from tfc._runtime.signature.inputs import REFUSALS
+from tfc._formats.problems import REFUSALS
+from tfc._runtime.eager import eager_op
 from tfc._runtime.tensor import Tensor
 
+FEATURE_LISTS = {
+    dtypes.string: ("bytes_list", "BytesList"),
+    dtypes.float32: ("float_list", "FloatList"),
+    dtypes.int64: ("int64_list", "Int64List"),
+}
+"""The field of a tf.Example's feature that holds each dtype, and its message."""
+_MOST_PADDING = 1 << 20
 
-class ArrowColumns(Columns):
+
+class Dialect(NamedTuple):
+    """What a format leaves for an input's spec to say."""
+
+    text: frozenset[str] = frozenset()
+    """The columns that hold any type as text."""
+    decimal_comma: bool = False
+    is_flat: bool = False
+    """Whether a value of any shape is one list."""
+
+
+class ArrowChunk(Chunk):
     def __init__(self, table: pa.Table, place: Place, dialect: Dialect) -> None:
         super().__init__(place)
         self._columns = dict(zip(table.column_names, table.columns, strict=True))
         self._dialect = dialect
 
-    def kept(self, column: str, rows: range) -> pa.ChunkedArray:
-        return self._columns[column].slice(rows.start, len(rows))
-
-    def values(self, column: str, rows: range, spec: TensorSpec) -> Any:
-        array, dtype = self._array(column, rows), spec.dtype or dtypes.float32
-        if column in self._dialect.text:
+    def cells(self, name: str, rows: range, spec: TensorSpec) -> Any:
+        array, dtype = self._array(name, rows), spec.dtype or dtypes.float32
+        if name in self._dialect.text:
             if _holds_json(array, spec):
-                cells = [json_text.parse(cell.encode()) for cell in array.to_pylist()]
-                return json_values.decode_rows(cells, spec)
+                return [json_text.parse(cell.encode()) for cell in array.to_pylist()]
             array = self._typed(array, dtype)
         if _holds_structs(array.type) or spec.kind == "composite":
-            # Complex numbers, and the parts of a sparse value, are spelled as in JSON.
-            return json_values.decode_rows(array.to_pylist(), spec)
-        if spec.kind == "sparse":
-            return tensors.sparse(array, spec, dtype, self.may_pad)
-        if spec.kind == "ragged":
+            return array.to_pylist()  # A struct means what an object does in JSON.
+        if spec.kind != "dense":
             return tensors.ragged(array, spec, dtype)
         tensor = tensors.dense(array, dtype)
         return in_declared_shape(tensor, spec) if self._dialect.is_flat else tensor
 
-    def side_by_side(self, columns: Sequence[str], rows: range, spec: TensorSpec) -> Tensor:
+    def kept(self, name: str, rows: range) -> pa.ChunkedArray:
+        return self._columns[name].slice(rows.start, len(rows))
+
+    def row_bytes(self) -> int:
+        total = 0
+        for column in self._columns.values():
+            # A dictionary is shared between rows, and some types Arrow cannot measure.
+            with contextlib.suppress(pa.ArrowTypeError):
+                total += 0 if pa.types.is_dictionary(column.type) else column.nbytes
+        return total // len(self.rows) + 1
+
+    def side_by_side(self, names: Sequence[str], rows: range, spec: TensorSpec) -> Tensor:
         """Convert columns of one plain type together. One by one, they also tell which is bad."""
-        parts = [self._array(column, rows) for column in columns]
-        is_text = self._dialect.text.issuperset(columns)
+        parts = [self._array(name, rows) for name in names]
+        is_text = self._dialect.text.issuperset(names)
         is_alike = len({part.type for part in parts}) == 1
         if spec.dtype and is_alike and (is_text or arrays.is_number(parts[0].type)):
             with contextlib.suppress(*REFUSALS):
@@ -60,36 +81,37 @@ class ArrowColumns(Columns):
                 )
                 if spec.dtype is not dtypes.string:
                     return Tensor(flat.numpy().reshape(len(parts), -1).T, spec.dtype)
-        return super().side_by_side(columns, rows, spec)
+        return super().side_by_side(names, rows, spec)
 
     def examples(self, features: Mapping[str, Feature], rows: range) -> Tensor:
+        """Encode a batch at a time, with TensorFlow's own ops."""
         encoded = {}
-        for name, (columns, dtype) in features.items():
-            with naming_column(columns[0], rows):
-                encoded[name] = examples.feature_of(self._feature(columns, rows, dtype), dtype)
-        return examples.examples_of(encoded, len(rows))
+        for feature, (names, dtype) in features.items():
+            with naming_column(names[0], rows):
+                encoded[feature] = _feature_of(self._feature(names, rows, dtype), dtype)
+        return _examples_of(encoded, len(rows))
 
-    def _feature(self, columns: Sequence[str], rows: range, dtype: DType) -> pa.Array:
+    def _feature(self, names: Sequence[str], rows: range, dtype: DType) -> pa.Array:
         spec = TensorSpec(dtype, None, "dense", ())
-        if len(columns) > 1:
-            return to_arrow(self.side_by_side(columns, rows, spec))
-        array = self._array(columns[0], rows)
-        if columns[0] not in self._dialect.text:
+        if len(names) > 1:
+            return tensors.to_arrow(self.side_by_side(names, rows, spec))
+        array = self._array(names[0], rows)
+        if names[0] not in self._dialect.text:
             return array
         is_empty = pc.equal(array, "").fill_null(True).to_numpy(zero_copy_only=False)
         array = array.take(pa.array(np.arange(len(array)), mask=is_empty))  # It is no feature.
         if _holds_json(array, spec) and not array.null_count:
-            return to_arrow(json_values.encode(self.values(columns[0], rows, spec), spec))
+            return tensors.to_arrow(json_values.encode(self.cells(names[0], rows, spec), spec))
         return self._typed(array, dtype)
 
-    def _array(self, column: str, rows: range) -> pa.Array:
-        chunks = [arrays.plain(chunk) for chunk in self.kept(column, rows).chunks if len(chunk)]
+    def _array(self, name: str, rows: range) -> pa.Array:
+        chunks = [arrays.plain(chunk) for chunk in self.kept(name, rows).chunks if len(chunk)]
         return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
 
     def _typed(self, cells: pa.Array, dtype: DType) -> pa.Array:
         if dtype is dtypes.string:
             return cells
-        return read_numbers(cells, dtype, decimal_comma=self._dialect.decimal_comma)
+        return tensors.read_numbers(cells, dtype, decimal_comma=self._dialect.decimal_comma)
 
 
 def _holds_structs(kind: pa.DataType) -> bool:
@@ -102,3 +124,52 @@ def _holds_json(cells: pa.Array, spec: TensorSpec) -> bool:
     if cells.null_count or (spec.dtype is dtypes.string and takes_one):
         return False
     return bool(pc.all(pc.match_substring_regex(cells, r"^\s*[\[{]")).as_py())
+
+
+def _feature_of(column: pa.Array, dtype: DType) -> Any:
+    """Return a Feature for each row. That of a null is unset, which counts as absent."""
+    column = arrays.without_views(arrays.plain(column))
+    is_present = column.is_valid().to_numpy(zero_copy_only=False)
+    leaves, nested_splits = arrays.unnest(column.drop_null())
+    bounds = np.arange(is_present.sum() + 1)
+    for splits in nested_splits:
+        bounds = splits[bounds]
+    lengths = np.zeros(len(column), np.int64)
+    lengths[is_present] = np.diff(bounds)
+
+    width = int(lengths.max())
+    if len(column) * width > max(_MOST_PADDING, 8 * len(leaves)):
+        raise ValueError("the rows differ too much in length to be encoded together")
+    if len(leaves) < len(column) * width:  # The op wants a matrix, and ignores the padding.
+        places = (np.cumsum(lengths) - lengths)[:, None] + np.arange(width)
+        leaves = leaves.cast(pa.large_binary()) if arrays.is_string(leaves.type) else leaves
+        leaves = leaves.take(np.minimum(places.ravel(), len(leaves) - 1))
+    field, message = FEATURE_LISTS[dtype]
+    if len(column) == 1 and not nested_splits and width:
+        values = tensors.elements(leaves, dtype, (1,)).reshape((1, 1))
+    else:
+        values = tensors.elements(leaves, dtype, (len(column), width))
+    lists = _encode(message, lengths, value=values)
+    return _encode("Feature", is_present, **{field: lists})
+
+
+def _examples_of(features: Mapping[str, Any], count: int) -> Tensor:
+    """Return `count` serialized Examples, from what `_feature_of` gave for each name."""
+    ones = np.ones(count, np.int32)
+    entries = [
+        _encode("Features.FeatureEntry", ones, key=eager_op("Fill")([count, 1], name), value=value)
+        for name, value in features.items()
+    ]
+    joined = eager_op("ConcatV2")(entries, 1) if len(entries) > 1 else entries[0]
+    members = _encode("Features", ones * len(entries), feature=joined)
+    examples: Tensor = _encode("Example", ones, features=members).tensor().reshape((count,))
+    return examples
+
+
+def _encode(message: str, counts: Any, **fields: Any) -> Any:
+    """Return a matrix of one message a row. Row i has `counts[i]` values in each field."""
+    sizes = np.repeat(counts.astype(np.int32)[:, None], len(fields), axis=1)
+    encoded = eager_op("EncodeProto")(
+        sizes, list(fields.values()), field_names=list(fields), message_type=f"tensorflow.{message}"
+    )
+    return eager_op("ExpandDims")(encoded, 1)

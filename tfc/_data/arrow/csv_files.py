@@ -13,22 +13,24 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
-from tfc._data.arrow.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
-from tfc._data.columns import Place
-from tfc._data.files.json_lines import MAX_LINE_BYTES
+from tfc._data.arrow.columns import Dialect
+from tfc._data.arrow.streams import Piece, Stream
+from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, Place, RowError
+from tfc._data.files import FileOptions
 from tfc._data.totals import WATCHED_COLUMNS, Cells, Totals
+from tfc._formats.problems import with_fields
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 100
 """How far down the header may be."""
+_NOT_UTF_8 = "not UTF-8 text; save the file as CSV in UTF-8"
 _MARKS = pyarrow.csv.ConvertOptions()
 _WORDS = {*_MARKS.null_values, *_MARKS.true_values, *_MARKS.false_values, "None", "<NA>"}
 
 
-def read_csv(
-    file: IO[bytes], name: str, likely: Collection[str], decimal_comma: bool, allow_totals: bool
-) -> Stream:
-    """The header is the first row with the most of the `likely` names."""
+def read_csv(file: IO[bytes], name: str, likely: Collection[str], options: FileOptions) -> Stream:
+    """Open a CSV file, whose header is the first row with the most of the `likely` names."""
+    decimal_comma = options.decimal_comma
     csv.field_size_limit(MAX_LINE_BYTES)
     lines = _Lines(file, name)
     head = lines.head()
@@ -39,14 +41,15 @@ def read_csv(
     if not header:
         raise ValueError(f"{name} is empty, with no header to name its columns")
     if not _is_utf_8(text := "".join(header)) or "\0" in text:
-        raise _not_utf_8(name)
+        raise ValueError(f"{name}: {_NOT_UTF_8}")
     if set(header).isdisjoint(likely) and (values := list(filter(_is_value, header))):
-        raise ValueError(
-            f"{name}, row {skipped}: {reprlib.repr(values[0])} looks like a value, and the file "
-            "needs a header that names its columns. If this row is one, pick them with --column"
+        headless = ValueError(
+            f"{reprlib.repr(values[0])} looks like a value, "
+            "and the file needs a header that names its columns"
         )
+        raise Place([skipped], name).refusal(with_fields(headless, hint="pick_columns"))
 
-    def read(columns: list[str], size: int) -> Iterator[Chunk]:
+    def read(columns: list[str], size: int) -> Iterator[Piece]:
         records = csv.reader(
             itertools.chain(head, lines),
             delimiter=separator,
@@ -54,13 +57,12 @@ def read_csv(
             strict=True,
         )
         places = {column: header.index(column) for column in columns}
-        groups = _groups(_rows(records, skipped, len(header), name), size, lines)
-        if not allow_totals:
+        groups = _groups(records, skipped, size, lines)
+        if not options.allow_totals:
             watched = {*range(len(header))[:WATCHED_COLUMNS], *[*places.values()][:WATCHED_COLUMNS]}
-            totals = Totals(sorted(watched), f"{name}, ", "--allow-totals", decimal_comma)
-            groups = totals.refusing(groups)
+            groups = Totals(sorted(watched), Place([], name), decimal_comma).refusing(groups)
         for group in groups:
-            yield from _chunks(group, places, name)
+            yield from _pieces(group, places, name)
 
     named = list(filter(None, header))
     schema = pa.schema([(column, pa.string()) for column in named])
@@ -75,13 +77,13 @@ class _Lines:
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._text = io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="")
-        self._name, self.characters = name, 0
+        self.name, self.characters = name, 0
 
     def __iter__(self) -> Iterator[str]:
         while line := self._text.readline(MAX_LINE_BYTES + 1):
             if len(line) > MAX_LINE_BYTES:
                 limit = f"the limit of {MAX_LINE_BYTES >> 20} MiB"
-                raise ValueError(f"{self._name} has a line that is longer than {limit}")
+                raise ValueError(f"{self.name} has a line that is longer than {limit}")
             self.characters += len(line)
             yield line
 
@@ -147,62 +149,53 @@ def _names(cells: list[str], likely: Collection[str]) -> list[str]:
     ]
 
 
-def _rows(
-    records: Iterator[list[str]], skipped: int, width: int, name: str
-) -> Iterator[tuple[int, list[str]]]:
-    """Yield the rows that are not empty, numbered as a spreadsheet numbers them."""
-    number, header = 0, None
-    try:
-        for number, row in enumerate(records, 1):
-            # In a file of one column, a pair of quotes is the only way to write empty text.
-            is_filled = any(map(str.strip, row)) or (width == 1 and row == [""])
-            if number == skipped:
-                header = row
-            elif row == header and width > 1:
-                raise ValueError(
-                    f"{name}, row {number}: the header is here again; "
-                    "give each file its own --rows, and do not join them"
-                )
-            if number <= skipped or not is_filled:
-                continue
-            if len(row) < width or any(row[width:]):
-                raise ValueError(
-                    f"{name}, row {number}: the header has {width} cells, but this row {len(row)}"
-                )
-            yield number, row
-    except csv.Error as error:
-        raise ValueError(
-            f"{name}, row {number + 1}: a quoted cell is not closed where it should be ({error})"
-        ) from None
-
-
-def _groups(rows: Iterator[tuple[int, list[str]]], size: int, lines: _Lines) -> Iterator[Cells]:
+def _groups(
+    records: Iterator[list[str]], skipped: int, size: int, lines: _Lines
+) -> Iterator[Cells]:
+    """Yield the rows below the header that are not empty, numbered as a spreadsheet does."""
     numbers: list[int] = []
     group: list[list[str]] = []
-
-    def take() -> Cells:
-        cells = Cells(numbers.copy(), list(zip(*group, strict=False)))
-        numbers.clear()
-        group.clear()
-        return cells
-
-    start = lines.characters
+    number, full, failure = 0, lines.characters + FULL_BATCH_BYTES, None
     try:
-        for number, row in rows:
-            numbers.append(number)
-            group.append(row)
-            if len(group) == size or lines.characters - start > FULL_BATCH_BYTES:
-                yield take()
-                start = lines.characters
-    except ValueError:
-        if group:  # The rows before a bad one still get their results.
-            yield take()
-        raise
-    if group:
-        yield take()
+        header: list[str] = []
+        while number < skipped:
+            header, number = next(records), number + 1
+        width = len(header)
+        for number, row in enumerate(records, skipped + 1):
+            is_usual = len(row) == width and row != header and (row[0].strip() or row[-1].strip())
+            if is_usual or _is_data(row, header, number, lines.name):
+                numbers.append(number)
+                group.append(row)
+                if len(group) == size or lines.characters > full:
+                    yield Cells(numbers, list(zip(*group, strict=False)))
+                    numbers, group, full = [], [], lines.characters + FULL_BATCH_BYTES
+    except csv.Error as error:
+        unclosed = ValueError(f"a quoted cell is not closed where it should be ({error})")
+        failure = Place([number + 1], lines.name).refusal(unclosed)
+    except ValueError as error:
+        failure = error
+    if group:  # The rows before a bad one still get their results.
+        yield Cells(numbers, list(zip(*group, strict=False)))
+    if failure:
+        raise failure
 
 
-def _chunks(group: Cells, places: dict[str, int], file: str) -> Iterator[Chunk]:
+def _is_data(row: list[str], header: list[str], number: int, file: str) -> bool:
+    """Tell a row that holds something from an empty one, and refuse one that does not fit."""
+    width = len(header)
+    if row == header and width > 1:
+        again = with_fields(ValueError("the header is here again"), hint="each_file")
+        raise Place([number], file).refusal(again)
+    # In a file of one column, a pair of quotes is the only way to write empty text.
+    if not (any(map(str.strip, row)) or (width == 1 and row == [""])):
+        return False
+    if len(row) < width or any(row[width:]):
+        misfit = ValueError(f"the header has {width} cells, but this row {len(row)}")
+        raise Place([number], file).refusal(misfit)
+    return True
+
+
+def _pieces(group: Cells, places: dict[str, int], file: str) -> Iterator[Piece]:
     cells, place = group.columns, Place(group.numbers, file)
     try:
         table = pa.table({name: pa.array(cells[at], pa.string()) for name, at in places.items()})
@@ -214,17 +207,13 @@ def _chunks(group: Cells, places: dict[str, int], file: str) -> Iterator[Chunk]:
             if not _is_utf_8(cell)
         )
         if bad:
-            yield from _chunks(group.first(bad), places, file)
-        raise _not_utf_8(place.of(range(bad, bad + 1)).name(f"column {name!r}")) from None
-    yield Chunk(table, place)
+            yield from _pieces(group.first(bad), places, file)
+        raise RowError(range(bad, bad + 1), ValueError(_NOT_UTF_8), [name]).located(place) from None
+    yield Piece(table, place)
 
 
 def _is_utf_8(text: str) -> bool:
     return text.encode(errors="ignore").decode() == text
-
-
-def _not_utf_8(place: str) -> ValueError:
-    return ValueError(f"{place}: not UTF-8 text; save the file as CSV in UTF-8")
 
 
 def _is_value(cell: str) -> bool:

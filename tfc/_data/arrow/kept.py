@@ -16,14 +16,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tfc._data.arrow import arrays
+from tfc._data.arrow import arrays, tensors
 from tfc._data.json_text import LongList, Numeral
+from tfc._runtime.tensor import Tensor
+from tfc._runtime.tensor.composites import as_composite
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 def from_json(values: list[Any], kind: pa.DataType | None) -> pa.Array:
-    """Values from JSON have no type but what they show, unless earlier ones gave them `kind`."""
+    """Return values from JSON in the type that they show, or the `kind` of earlier ones."""
     with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeError):
         found = pa.array(values := _with_floats(values))
         typed = found if kind in (None, found.type) else found.cast(kind)
@@ -32,14 +34,42 @@ def from_json(values: list[Any], kind: pa.DataType | None) -> pa.Array:
     raise ValueError("the kept values are not all of one type that a column can hold")
 
 
-def from_python(name: str, column: Any) -> pa.Array:
-    """Arrow makes the later values of a column fit the first, even a time of day into a date."""
-    if isinstance(column, np.ndarray) and column.dtype.kind in "SU":  # Arrow would stop at a NUL.
-        column = column.tolist()
+def check_handover(table: Any, columns: Collection[str]) -> None:
+    """Refuse a table whose own library would change kept `columns` as it hands them over."""
+    if hasattr(type(table), "iloc") and hasattr(type(table), "columns"):
+        for name, column in table.items() if columns else ():
+            if name in columns and column.dtype == object:
+                _from_values(name, column)
+    elif hasattr(type(table), "files"):
+        _check_dataset(table, columns)
+
+
+def from_python(name: str, column: Any) -> Any:
+    """Return a mapping's column as Arrow's."""
+    with _typing(name):
+        if hasattr(type(column), "__arrow_c_stream__"):
+            return pa.chunked_array(column)
+        if (composite := as_composite(column)) is not None:
+            return tensors.to_arrow(composite)
+        if isinstance(column, Tensor) or getattr(column, "ndim", 1) > 1:
+            return tensors.to_arrow(Tensor(column))
+    return _from_values(name, column)
+
+
+@contextlib.contextmanager
+def _typing(name: str) -> Iterator[None]:
     try:
-        array = pa.array(column)
+        yield
     except (pa.ArrowException, OverflowError) as error:
         raise TypeError(f"the kept column {name!r} has no type in Arrow: {error}") from None
+
+
+def _from_values(name: str, column: Any) -> pa.Array:
+    """Convert values, and refuse any that Arrow changes to fit the first, as a time to a date."""
+    if isinstance(column, np.ndarray) and column.dtype.kind in "SU":  # Arrow would stop at a NUL.
+        column = column.tolist()
+    with _typing(name):
+        array = pa.array(column)
     is_typed = getattr(column, "dtype", object) != object  # noqa: E721 - A dtype is no class.
     if not (is_typed or arrays.is_text(array.type) or pa.types.is_integer(array.type)):
         for given, stored in zip(column, array.to_pylist(), strict=True):
@@ -170,7 +200,7 @@ def in_nanoseconds(schema: pa.Schema, columns: Collection[str]) -> set[str]:
     return {f.name for f in schema if f.name in columns and "timestamp[ns" in str(f.type)}
 
 
-def check_dataset(dataset: Any, columns: Collection[str]) -> None:
+def _check_dataset(dataset: Any, columns: Collection[str]) -> None:
     """Refuse a data set that was opened in such a way that it would change `columns`."""
     options = getattr(getattr(dataset, "format", None), "read_options", None)
     if getattr(options, "coerce_int96_timestamp_unit", None) != "ns" or not dataset.filesystem:

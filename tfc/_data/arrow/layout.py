@@ -9,7 +9,8 @@ import pyarrow as pa
 from tfc._data import json_results
 from tfc._data.arrow import arrays, tensors
 from tfc._data.arrow.kept import as_type, from_json
-from tfc._data.columns import Part
+from tfc._data.scoring import Part
+from tfc._formats.problems import restated, with_fields
 from tfc._formats.suggest import choices
 from tfc._runtime.signature import Runner
 from tfc._runtime.tensor import Tensor
@@ -19,10 +20,8 @@ from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
 class Layout:
     """Makes record batches of results. The first settles what the model leaves open."""
 
-    def __init__(
-        self, runner: Runner, kept: list[pa.Field | str], binary: Collection[str] = ()
-    ) -> None:
-        """A kept column from JSON has only a name, until its values show their type."""
+    def __init__(self, runner: Runner, kept: Iterable[Any], binary: Collection[str] = ()) -> None:
+        """`kept` has Arrow's fields. One from JSON is only a name, until values show its type."""
         for name in binary:
             if name not in runner.outputs:
                 raise ValueError(f"no output {name!r}; {choices(name, runner.outputs, 'outputs')}")
@@ -39,12 +38,22 @@ class Layout:
         fields = [pa.field(item, pa.string()) if isinstance(item, str) else item for item in kept]
         self.schema = pa.schema([*fields, *outputs])
 
+    def reader(self, parts: Iterable[Part]) -> pa.RecordBatchReader:
+        """Run the first batch, which settles the schema. Any error waits until it is read."""
+        rest = itertools.chain.from_iterable(map(self.tables, parts))
+        try:
+            first = list(itertools.islice(rest, 1))
+        except Exception as error:
+            return pa.RecordBatchReader.from_batches(self.schema, _raising(error))
+        batches = (batch for table in itertools.chain(first, rest) for batch in table.to_batches())
+        return pa.RecordBatchReader.from_batches(self.schema, batches)
+
     def tables(self, part: Part) -> Iterator[pa.Table]:
         """Yield the rows of `part` up to the first that does not fit the columns, and raise."""
         try:
             table = self._table(part)
         except ValueError:
-            if (count := len(part.place.numbers)) == 1:
+            if (count := part.row_count) == 1:
                 raise
         else:
             yield table
@@ -60,7 +69,7 @@ class Layout:
             fields = [field.with_type(columns[field.name].type) for field in self.schema]
             self.schema, self._is_settled = pa.schema(fields), True
         if not columns:
-            return pa.table([pa.nulls(len(part.place.numbers))], ["rows"]).select([])
+            return pa.table([pa.nulls(part.row_count)], ["rows"]).select([])
         return pa.Table.from_arrays(list(columns.values()), schema=self.schema)
 
     def loose_table(self, part: Part) -> pa.Table:
@@ -83,8 +92,8 @@ class Layout:
                 return from_json(values, kind)
             return values if kind is None else as_type(values, kind)
         except ValueError as error:
-            place = part.place.name(f"column {name!r}")
-            raise ValueError(f"{place}: {error}; write JSON Lines, or make them strings") from None
+            advised = restated(error, after="; write JSON Lines, or make them strings")
+            raise part.place.refusal(advised, f"column {name!r}") from None
 
     def _output(self, name: str, array: pa.Array, part: Part) -> pa.Array:
         kind = self.schema.field(name).type
@@ -92,17 +101,18 @@ class Layout:
             kind = array.type if name in self._binary else tensors.as_text(array.type)
         if array.type == kind:
             return array
-        place = part.place.name(f"output {name!r}")
         if tensors.as_text(array.type) != tensors.as_text(kind):
-            raise ValueError(f"{place}: its type is {array.type}, but earlier rows have {kind}")
+            error = ValueError(f"its type is {array.type}, but earlier rows have {kind}")
+            raise part.place.refusal(error, f"output {name!r}")
         try:
             return array.cast(kind)
         except pa.ArrowInvalid:
             if not self._is_settled:
                 return array
-            raise ValueError(
-                f"{place}: it is not UTF-8 text, as earlier rows are; name it as binary"
-            ) from None
+            error = with_fields(
+                ValueError("it is not UTF-8 text, as earlier rows are"), hint="binary"
+            )
+            raise part.place.refusal(error, f"output {name!r}") from None
 
 
 def _cell(value: object) -> str | None:
@@ -114,17 +124,6 @@ def _column(value: Tensor | RaggedTensor | SparseTensor, is_whole: bool) -> pa.A
         return tensors.to_arrow(value.reshape((1, *value.shape)))
     array = tensors.to_arrow(value)
     return arrays.nest(array, [[0, len(array)]]) if is_whole else array
-
-
-def reader_of(parts: Iterable[Part], layout: Layout) -> pa.RecordBatchReader:
-    """Run the first batch, which settles the schema. Any error waits until it is read."""
-    rest = itertools.chain.from_iterable(map(layout.tables, parts))
-    try:
-        first = list(itertools.islice(rest, 1))
-    except Exception as error:
-        return pa.RecordBatchReader.from_batches(layout.schema, _raising(error))
-    batches = (batch for table in itertools.chain(first, rest) for batch in table.to_batches())
-    return pa.RecordBatchReader.from_batches(layout.schema, batches)
 
 
 def _raising(error: Exception) -> Iterator[pa.RecordBatch]:

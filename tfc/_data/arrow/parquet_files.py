@@ -13,16 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfc._data.arrow import kept
+from tfc._data.arrow.columns import Dialect
 from tfc._data.arrow.kept import far_columns, in_nanoseconds
-from tfc._data.arrow.streams import (
-    FULL_BATCH_BYTES,
-    Chunk,
-    Dialect,
-    Stream,
-    chunks_of,
-    index_of,
-    stream_of_batches,
-)
+from tfc._data.arrow.streams import Piece, Stream, index_of, pieces_of, stream_of_batches
+from tfc._data.columns import FULL_BATCH_BYTES
 
 _LEAST_ROWS = 1 << 13
 _BUFFER_BYTES = 1 << 20
@@ -82,11 +76,11 @@ def read_parquet(path: Path, name: str, keep: Collection[str]) -> Stream:
     text = [key for key in keys if key not in stored.names]
     schema = pa.schema([*stored, *((key, pa.string()) for key in text)], stored.metadata)
 
-    def read(columns: list[str], size: int) -> Iterator[Chunk]:
+    def read(columns: list[str], size: int) -> Iterator[Piece]:
         wanted = pa.schema(map(schema.field, columns))
         for file, (label, partitions) in files.items():
             batches = _guarded(_batches(file, wanted, partitions, size, far), label, "Parquet")
-            yield from chunks_of(batches, size, label)
+            yield from pieces_of(batches, size, label)
 
     return Stream(schema, read, Dialect(frozenset(text)), row_count, index_of(stored).union(text))
 

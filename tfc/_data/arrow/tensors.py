@@ -14,6 +14,7 @@ from tfc._data.stacking import as_integers
 from tfc._formats import dtypes
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import DType, Kind, float32, float64, kind_of, uint64
+from tfc._formats.problems import with_fields
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
 
@@ -34,7 +35,7 @@ def read_numbers(cells: pa.Array, dtype: DType, *, decimal_comma: bool = False) 
             case _:
                 return _doubles(spelled)
     except pa.ArrowInvalid:
-        raise ValueError(_complaint(cells, dtype, decimal_comma)) from None
+        raise _complaint(cells, dtype, decimal_comma) from None
 
 
 def _integers(cells: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -57,16 +58,11 @@ def _doubles(cells: pa.Array) -> pa.Array:
     return numbers
 
 
-def _complaint(cells: pa.Array, dtype: DType, decimal_comma: bool) -> str:
+def _complaint(cells: pa.Array, dtype: DType, decimal_comma: bool) -> ValueError:
     if not (cell := cells[0].as_py()):
-        return "the cell is empty; fill it or drop the row"
-    remedy = ""
-    if "," in cell and not decimal_comma:
-        remedy = (
-            ". If its comma is the decimal mark, pass --decimal-comma; "
-            "if it groups thousands, save the number without it"
-        )
-    return f"{_show(cells)} is not a value of {dtype}{remedy}"
+        return ValueError("the cell is empty; fill it or drop the row")
+    error = ValueError(f"{_show(cells)} is not a value of {dtype}")
+    return with_fields(error, hint="decimal_comma" if "," in cell and not decimal_comma else None)
 
 
 def _show(cells: pa.Array) -> str:
@@ -81,8 +77,11 @@ def dense(column: pa.Array, dtype: DType) -> Tensor:
 
 
 def ragged(column: pa.Array, spec: TensorSpec, dtype: DType) -> RaggedTensor:
+    """Return the lists of a ragged or a sparse input. For the second, a plain value is a list."""
     leaves, nested_splits = arrays.unnest(column)
     rank = len(spec.tensor_names) - 1
+    if spec.kind == "sparse":
+        rank, nested_splits = 1, nested_splits or [np.arange(len(column) + 1)]
     if len(nested_splits) < rank:
         raise TypeError(f"value must be {'a list' if rank == 1 else f'lists nested {rank} deep'}")
     shape = (int(nested_splits[rank - 1][-1]), *map(_only_length, nested_splits[rank:]))
@@ -93,24 +92,6 @@ def ragged(column: pa.Array, spec: TensorSpec, dtype: DType) -> RaggedTensor:
         value = RaggedTensor(value, splits)
     result: RaggedTensor = value
     return result
-
-
-def sparse(column: pa.Array, spec: TensorSpec, dtype: DType, may_pad: bool) -> SparseTensor:
-    """Put each list at the start of its row, as for a VarLenFeature. A plain value is a list."""
-    leaves, nested_splits = arrays.unnest(column)
-    if len(nested_splits) > 1:
-        raise TypeError("a sparse row is a list, or a struct of its parts")
-    splits = nested_splits[0] if nested_splits else np.arange(len(column) + 1)
-    lengths = np.diff(splits)
-    longest = int(lengths.max(initial=0))
-    if (width := spec.shape and spec.shape[-1]) and longest > width:
-        raise ValueError(f"value has {longest} items, but {width} fit")
-    if not (width or may_pad) and lengths.min(initial=longest) < longest:
-        raise ValueError("the rows differ in length")
-    rows = np.repeat(np.arange(len(column)), lengths)
-    indices = np.column_stack([rows, np.arange(len(leaves)) - splits[rows]])
-    values = elements(leaves, dtype, (len(leaves),))
-    return SparseTensor(indices, values, (len(column), width or longest))
 
 
 def elements(leaves: pa.Array, dtype: DType, shape: tuple[int, ...]) -> Tensor:

@@ -4,7 +4,7 @@ The table has a column of the records themselves, and one for each feature of a 
 """
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfc import errors
-from tfc._data.arrow import arrays, examples, tensors
-from tfc._data.arrow.streams import FULL_BATCH_BYTES, Chunk, Dialect, Stream
-from tfc._data.columns import Place
+from tfc._data.arrow import arrays, tensors
+from tfc._data.arrow.columns import FEATURE_LISTS, Dialect
+from tfc._data.arrow.streams import Piece, Stream
+from tfc._data.columns import FULL_BATCH_BYTES, Place
 from tfc._data.files.records import Records
 from tfc._data.selection import Selection
-from tfc._formats import dtypes
+from tfc._formats import dtypes, protos
 from tfc._formats.dtypes import DType
+from tfc._runtime.eager import eager_op
 from tfc._runtime.tensor import Tensor
 
 _SAMPLE = 64
@@ -27,19 +29,20 @@ _SAMPLE = 64
 _SEARCH_RECORDS = 1024
 
 
-def read_tfrecord(path: Path, name: str, selection: Selection, shared: Collection[str]) -> Stream:
+def read_tfrecord(path: Path, name: str, selection: Selection) -> Stream:
+    """Open a file of records. The `selection` says which input takes them whole, if any."""
     records = Records(path, name)
     sample = _sample(records)
-    features = examples.features_in(sample)
+    features = _features_in(sample)
     most = max(1, FULL_BATCH_BYTES // (max(map(len, sample), default=0) + 1))
-    takers = _takers(selection, shared)
-    if selection.likely_names().difference(features, takers, shared):
+    takers = _takers(selection)
+    if selection.likely_names().difference(features, takers, selection.shared):
         features = _later_features(records, min(most, _SEARCH_RECORDS), features)
     # A model that parses no tf.Example would take one for text.
     is_fit = not features or selection.runner.parses_examples
     is_open = takers and takers[0] not in features and not any(selection.chosen.values())
     record_column = takers[0] if is_fit and is_open else "record"
-    for taker, spec in selection.runner.others(shared).items():
+    for taker, spec in selection.open_inputs().items():
         if selection.chosen.get(taker, (taker,)) == (record_column,):
             selection.check_features(spec, features)
     if not sample:  # With no record to show its features, it has whichever are asked for.
@@ -49,20 +52,20 @@ def read_tfrecord(path: Path, name: str, selection: Selection, shared: Collectio
     for feature, (dtype, is_list) in features.items():
         fields.append((feature, tensors.to_arrow(Tensor.zeros((0,) * (1 + is_list), dtype)).type))
 
-    def read(columns: list[str], size: int) -> Iterator[Chunk]:
+    def read(columns: list[str], size: int) -> Iterator[Piece]:
         wanted = {column: features[column] for column in columns if column in features}
         first = 0
         for batch in records.batches(min(size, most)):
             place = Place(range(first, first := first + len(batch)), name)
-            for table, part in _parsed(batch, record_column, wanted, place):
-                yield Chunk(table.select(columns), part)
+            for piece in _parsed(batch, record_column, wanted, place):
+                yield piece._replace(table=piece.table.select(columns))
 
     return Stream(pa.schema(fields), read, Dialect(is_flat=True))
 
 
-def _takers(selection: Selection, shared: Collection[str]) -> list[str]:
+def _takers(selection: Selection) -> list[str]:
     """Return the inputs that parse tf.Examples, or else the only one, if it takes strings."""
-    others = selection.runner.others(shared)
+    others = selection.open_inputs()
     strings = [name for name, spec in others.items() if spec.dtype is dtypes.string]
     parsers = [name for name in strings if selection.features(others[name])]
     return parsers or (strings if len(others) == 1 else [])
@@ -75,8 +78,8 @@ def _later_features(
     seen = set(features)
     with contextlib.suppress(ValueError):  # A damaged record is reported when its turn comes.
         for batch in records.batches(size):
-            if (names := examples.names_in(batch)) is None or names - seen:
-                features = examples.features_in(batch.tolist()) | features
+            if (names := _names_in(batch)) is None or names - seen:
+                features = _features_in(batch.tolist()) | features
                 seen.update(names or ())
     return features
 
@@ -96,22 +99,22 @@ def _sample(records: Records) -> list[bytes]:
 
 def _parsed(
     records: Tensor, record_column: str, wanted: Mapping[str, tuple[DType, bool]], place: Place
-) -> Iterator[tuple[pa.Table, Place]]:
+) -> Iterator[Piece]:
     columns: dict[str, Any] = {record_column: arrays.tensor_to_strings(records)}
     try:
         if wanted:
-            lists = examples.parse(records, {name: dtype for name, (dtype, _) in wanted.items()})
+            lists = _parse(records, {name: dtype for name, (dtype, _) in wanted.items()})
             for name, (_, is_list) in wanted.items():
                 columns[name] = lists[name] if is_list else _only_values(name, lists[name])
     except (errors.Error, ValueError) as error:
         if (count := len(records)) == 1:
-            raise ValueError(f"{place.name()}: {error}") from None
+            raise place.refusal(ValueError(error)) from None
         for half in (range(count // 2), range(count // 2, count)):
             yield from _parsed(
                 records[half.start : half.stop], record_column, wanted, place.of(half)
             )
     else:
-        yield pa.table(columns), place
+        yield Piece(pa.table(columns), place)
 
 
 def _only_values(name: str, lists: pa.Array) -> pa.Array:
@@ -123,3 +126,50 @@ def _only_values(name: str, lists: pa.Array) -> pa.Array:
             f"but the first records that have it have only one"
         )
     return lists.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+
+
+def _features_in(records: Sequence[bytes]) -> dict[str, tuple[DType, bool]]:
+    """Return the dtype of each feature, and whether it ever has several values."""
+    found: dict[str, tuple[DType, bool]] = {}
+    types = {field: dtype for dtype, (field, _) in FEATURE_LISTS.items()}
+    for record in records:
+        try:
+            features = protos.parse("Example", record).features.feature
+        except ValueError:  # It may be any other kind of record.
+            continue
+        for name in sorted(features):
+            for field, items in features[name].ListFields():
+                dtype, is_list = found.get(name, (types[field.name], False))
+                found[name] = dtype, is_list or len(items.value) > 1
+    return found
+
+
+def _names_in(records: Tensor) -> set[str] | None:
+    """Return the features that any record has. Messages laid end to end parse as their union."""
+    try:
+        return set(protos.parse("Example", b"".join(records.tolist())).features.feature)
+    except ValueError:
+        return None
+
+
+def _parse(records: Any, types: Mapping[str, DType]) -> dict[str, pa.Array]:
+    """Return a column of lists for each feature. One that a record lacks is an empty list."""
+    nothing = Tensor([], dtypes.string)
+    parsed = eager_op("ParseExampleV2")(
+        records,
+        names=nothing,
+        sparse_keys=nothing,
+        dense_keys=nothing,
+        ragged_keys=list(types),
+        dense_defaults=[],
+        num_sparse=0,
+        sparse_types=[],
+        ragged_value_types=list(types.values()),
+        ragged_split_types=[dtypes.int32] * len(types),
+        dense_shapes=[],
+    )
+    parts = zip(types, parsed.ragged_values, parsed.ragged_row_splits, strict=True)
+    return {
+        name: arrays.nest(tensors.to_arrow(values.tensor()), [splits.numpy()])
+        for name, values, splits in parts
+    }

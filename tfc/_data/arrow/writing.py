@@ -1,7 +1,8 @@
 """Writing tables as Parquet, Arrow and CSV, and their columns as JSON."""
 
 import contextlib
-from typing import IO
+from collections.abc import Callable
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +11,9 @@ import pyarrow.parquet as pq
 
 from tfc._data import json_results
 from tfc._data.arrow import arrays, kept, tensors
+from tfc._data.arrow.layout import Layout
+from tfc._data.files.destination import Writer, write_lines
+from tfc._data.scoring import Part
 from tfc._formats import dtypes
 
 _GROUP_ROWS = 1 << 16
@@ -20,13 +24,52 @@ _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 
 
-class GroupWriter:
-    """Gathers small tables into row groups or record batches of a useful size."""
+class GroupWriter(Writer):
+    """Writes Parquet or Arrow, gathering small parts into row groups or batches of a useful size.
 
-    def __init__(self, file: IO[bytes], schema: pa.Schema, kind: str) -> None:
+    With `file_bytes`, it goes on to another file after about that many.
+    """
+
+    def __init__(
+        self, open_next: Callable[[], IO[bytes]], layout: Layout, kind: str, file_bytes: int = 0
+    ) -> None:
+        self._open_next, self._layout, self._kind = open_next, layout, kind
+        self._file_bytes = file_bytes
+        self._writer: Any = None
         self._waiting: list[pa.Table] = []
         self._rows = self._bytes = 0
-        fields = (field.with_type(_storable(field.type, kind)) for field in schema)
+
+    def write(self, part: Part) -> None:
+        for table in self._layout.tables(part):
+            if self._writer is None:
+                self._start()
+            columns = list(map(_stored, table.columns, self._schema.types))
+            self._waiting.append(stored := pa.table(columns, schema=self._schema))
+            self._rows += len(stored)
+            self._bytes += stored.nbytes
+            self.row_count += len(table)
+            is_large = self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES
+            if is_large or len(self._waiting) >= _GROUP_PIECES:
+                self._flush()
+        if self._file_bytes and self._file.tell() >= self._file_bytes:
+            self.finish()
+
+    def finish(self) -> None:
+        if self._writer is None and not self.row_count:
+            self._start()
+        if self._writer is not None:
+            self._flush()
+            self._writer.close()
+            self._writer = None
+
+    def abandon(self) -> None:
+        if self._writer is not None:
+            with contextlib.suppress(OSError, ValueError):
+                self._writer.close()
+
+    def _start(self) -> None:
+        self._file, kind = (file := self._open_next()), self._kind
+        fields = (field.with_type(_storable(field.type, kind)) for field in self._layout.schema)
         self._schema = schema = pa.schema(fields)
         if kind == "parquet":
             # Scores rarely repeat, and trying a dictionary on them is most of the cost.
@@ -40,21 +83,6 @@ class GroupWriter:
             )
         else:
             self._writer = (pa.ipc.new_file if kind == "arrow" else pa.ipc.new_stream)(file, schema)
-
-    def write(self, table: pa.Table) -> None:
-        table = pa.table(list(map(_stored, table.columns, self._schema.types)), schema=self._schema)
-        self._waiting.append(table)
-        self._rows += len(table)
-        self._bytes += table.nbytes
-        is_large = self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES
-        if is_large or len(self._waiting) >= _GROUP_PIECES:
-            self._flush()
-
-    def close(self) -> None:
-        try:
-            self._flush()
-        finally:
-            self._writer.close()
 
     def _flush(self) -> None:
         waiting, self._waiting, self._rows, self._bytes = self._waiting, [], 0, 0
@@ -86,13 +114,29 @@ def _stored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     return _joined(column).cast(kind.value_type).dictionary_encode().cast(kind)
 
 
-def csv_text(table: pa.Table, separator: str, *, with_header: bool) -> bytes:
-    """Every cell of text is quoted, so that no spreadsheet splits one at a separator of its own."""
-    names = _defused(pa.array(table.column_names, pa.string())).to_pylist()
-    cells = pa.table([_cells(_readable(column)) for column in table.columns], names)
-    options = pyarrow.csv.WriteOptions(include_header=with_header, delimiter=separator)
-    pyarrow.csv.write_csv(cells, text := pa.BufferOutputStream(), options)
-    return bytes(text.getvalue())
+class CsvWriter(Writer):
+    """Quotes every cell of text, so that no spreadsheet splits one at a separator of its own."""
+
+    def __init__(self, file: IO[bytes], layout: Layout, separator: str) -> None:
+        self._file, self._layout, self._separator = file, layout, separator
+        self.is_terminal = file.isatty()
+
+    def write(self, part: Part) -> None:
+        self._write_table(self._layout.loose_table(part))
+        self.row_count += part.row_count
+
+    def finish(self) -> None:
+        if not self.row_count:
+            self._write_table(self._layout.schema.empty_table())
+
+    def _write_table(self, table: pa.Table) -> None:
+        names = _defused(pa.array(table.column_names, pa.string())).to_pylist()
+        cells = pa.table([_cells(_readable(column)) for column in table.columns], names)
+        options = pyarrow.csv.WriteOptions(
+            include_header=not self.row_count, delimiter=self._separator
+        )
+        pyarrow.csv.write_csv(cells, text := pa.BufferOutputStream(), options)
+        write_lines(self._file, [bytes(text.getvalue())])
 
 
 def _joined(column: pa.ChunkedArray) -> pa.Array:

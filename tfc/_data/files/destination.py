@@ -1,7 +1,7 @@
 """Where results go: standard output, or a file that appears whole or not at all."""
 
+import abc
 import io
-import os
 import select
 import shutil
 import sys
@@ -12,16 +12,30 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
+from tfc._data.scoring import Part
 from tfc._formats import interrupts
+from tfc._formats.publishing import Rules, publishing
 
 _COPY_BYTES = 1 << 20
 _FEW_PIECES = 16
+_RULES = Rules(flushes=False)
 
 
-def path_of(output: str | None) -> Path | None:
-    """Return the path that ``--output`` names, or None for standard output."""
-    # /dev/stdout may lead to a file that the shell is appending to, which must not be replaced.
-    return None if output in (None, "-", "/dev/stdout") else Path(output or "")
+class Writer(abc.ABC):
+    """Writes results in one format."""
+
+    row_count = 0
+    is_terminal = False
+
+    @abc.abstractmethod
+    def write(self, part: Part) -> None:
+        """Add each row that is written to `row_count`, also if a later one fails."""
+
+    def finish(self) -> None:  # noqa: B027 - Lines need no ending.
+        """Make what has been written a valid file."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """Let go of the file, which is about to be closed."""
 
 
 @contextmanager
@@ -40,7 +54,8 @@ def open_destination(
     else:
         with _nameless_beside(path) as scratch:
             yield scratch
-            _publish(scratch, target(path).resolve(), path)
+            with interrupts.unwinding(), publishing(target(path), _RULES) as draft:
+                _copy(scratch, draft, path)
 
 
 @contextmanager
@@ -56,7 +71,7 @@ def open_folder(path: Path, suffix: str) -> Iterator[Callable[[], IO[bytes]]]:
             return parts[-1]
 
         yield open_next
-        with _draft_of(path.resolve()) as draft:
+        with interrupts.unwinding(), publishing(path, _RULES) as draft:
             draft.mkdir()
             for number, part in enumerate(parts):
                 _copy(part, draft / f"part-{number:05}{suffix}", path)
@@ -87,34 +102,15 @@ def write_lines(file: IO[bytes], pieces: Iterable[bytes]) -> None:
 
 
 def _nameless_beside(path: Path) -> IO[bytes]:
-    """A file with no name leaves nothing behind, however the process ends."""
+    """Open a file with no name, which leaves nothing behind however the process ends."""
     try:
         return tempfile.TemporaryFile(dir=path.resolve().parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
-def _publish(scratch: IO[bytes], path: Path, model: Path) -> None:
-    """The file is no more readable than `model`, if that exists."""
-    with _draft_of(path) as draft:
-        _copy(scratch, draft, model)
-
-
-@contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    """Yield a name beside `path`, for a file or a folder that then takes its place."""
-    draft = path.with_name(f".tfc-{os.urandom(8).hex()}")
-    with interrupts.unwinding():
-        try:
-            yield draft
-            draft.replace(path)
-        finally:
-            if draft.is_dir():
-                shutil.rmtree(draft)
-            draft.unlink(missing_ok=True)
-
-
 def _copy(scratch: IO[bytes], target: Path, replaced: Path) -> None:
+    """Write `target`, with the mode of `replaced` even if it only goes beside that."""
     scratch.seek(0)
     with target.open("xb") as file:
         if replaced.is_file():

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import Kind, kind_of
+from tfc._formats.problems import with_fields
 from tfc._formats.suggest import choices
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
@@ -100,7 +101,8 @@ def write_npz(file: IO[bytes], results: Mapping[str, Any]) -> None:
         for output, value in results.items():
             for name, array in _arrays(output, value):
                 if name in written:
-                    raise ValueError(f"two arrays would be called {name!r}; choose with --fetch")
+                    clash = ValueError(f"two arrays would be called {name!r}")
+                    raise with_fields(clash, hint="other_outputs")
                 written.add(name)
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     write_array(member, array, allow_pickle=False)
