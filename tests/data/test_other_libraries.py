@@ -34,7 +34,7 @@ def test_runs_of_string_views(signature):
 
 def test_a_gap_is_a_null_beside_a_column_that_arrow_cannot_hold(signature):
     frame = pd.DataFrame({"age": [8, None], "h": [2, 2], "city": [None, "a"], "odd": [1, "a"]})
-    with pytest.raises(TypeError, match="column 'age', row 1"):
+    with pytest.raises(ValueError, match="column 'age', row 1: value is missing"):
         signature("body_mass").score(frame, columns={"x": ["age", "h"]}).read_all()
     result = signature("estimator").score(frame, columns={"age": "h"}).read_all()
     assert result["classes"].to_pylist() == [[""], ["a"]]

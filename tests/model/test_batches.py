@@ -127,7 +127,7 @@ def test_an_error_names_the_column_and_the_row(
     [
         ("affine", pd.Series([1, 2, 3, None], dtype="Int64"), "row 3: value has missing"),
         ("affine", pa.array([1, 2, 3, None]), "row 3: value has missing"),
-        ("ragged_tf1", [[1], [2], [3], None], "row 3: value must be a list"),
+        ("ragged_tf1", [[1], [2], [3], None], "row 3: value is missing"),
         ("ragged_tf2", [[1], [2], [3], [4, "a"]], "row 3: values[1]"),
         ("ragged_tf2", [[1], [2], [3], 4], "row 3: value must be a list"),
         ("ragged_tf2", [[1], [2], 3, [4]], "row 2: value must be a list"),

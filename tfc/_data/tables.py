@@ -157,7 +157,10 @@ def _holds_numbers(column: Any) -> bool:
 def _cutter(column: Any) -> Callable[[slice], Any]:
     if isinstance(column, SparseTensor):
         return sparse_cutter(column)
-    if isinstance(column, deque):  # It has no slices, and is slow to index.
+    dtype = getattr(column, "dtype", None)
+    holds_objects = isinstance(dtype, np.dtype) and dtype.kind == "O" and column.ndim == 1
+    # Objects are decoded only in a list. A deque has no slices, and is slow to index.
+    if holds_objects or isinstance(column, deque):
         column = list(column)
     if isinstance(column, Sequence) and not isinstance(column, _SLICEABLE):
         return lambda rows: [column[row] for row in range(len(column))[rows]]
