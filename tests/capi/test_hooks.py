@@ -11,10 +11,15 @@ from tests.support import ROOT, run
 @pytest.mark.parametrize(
     ("file", "before", "after", "message"),
     [
-        ("_tensor/refusals.py", "def size_bug", "def wrong_size", "has no hook wrong_size"),
-        ("_tensor/refusals.py", "@native_hook\ndef size_bug", "def size_bug", "for size_bug"),
+        ("_runtime/tensor/refusals.py", "def size_bug", "def wrong_size", "has no hook wrong_size"),
+        (
+            "_runtime/tensor/refusals.py",
+            "@native_hook\ndef size_bug",
+            "def size_bug",
+            "for size_bug",
+        ),
         ("_capi/threads.py", "@native_hook\n", "", "for fork_error"),
-        ("_eager/tensor.py", "@native_hook\n", "", "for EagerTensor"),
+        ("_runtime/eager.py", "@native_hook\n", "", "for EagerTensor"),
     ],
 )
 def test_a_renamed_or_lost_hook_fails_the_import(tmp_path, file, before, after, message):

@@ -11,6 +11,7 @@ its name and not inlined. So TensorFlow is given such a call in place of each of
 
 import functools
 import os
+import re
 import threading
 from collections.abc import Iterable, Mapping
 
@@ -41,9 +42,9 @@ def function_for(node: Message) -> Message:
     import hashlib  # It loads OpenSSL, which most programs can do without.
 
     count, output = HIDDEN_OPS[node.op]
-    dtype, inputs = node.attr["T"].type, [f"operand_{place}" for place in range(count)]
+    dtype, inputs = node.attr["T"].type, [f"hidden_input_{place}" for place in range(count)]
     attributes = {key: value for key, value in node.attr.items() if key != "_class"}
-    name = f"{node.name}/{node.op}"  # For errors, which name the node.
+    name = node.name  # For errors and traces.
     function = protos.new(
         "FunctionDef",
         signature={
@@ -55,6 +56,11 @@ def function_for(node: Message) -> Message:
     )
     function.signature.name = f"{node.op}_{hashlib.sha256(protos.serialize(function)).hexdigest()}"
     return function
+
+
+def is_hiding_call(op: str) -> bool:
+    """Tell whether `op` is the name of a function that `function_for` made."""
+    return op.partition("_")[0] in HIDDEN_OPS and bool(re.fullmatch(r"\w+_[0-9a-f]{64}", op))
 
 
 def hide(nodes: Iterable[Message]) -> dict[str, Message]:

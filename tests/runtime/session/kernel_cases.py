@@ -158,6 +158,10 @@ if __name__ == "__main__":
         # This leaves the state in which an earlier `import tensorflow` does on a recent processor.
         tfc.library_info()
         del os.environ["TF_ENABLE_ONEDNN_OPTS"]
+        graph, x, y = graph_of(lambda ops, x: ops.Softmax(x))
+        types = [op.type for op in tfc.Session(graph).trace(y, {x: IMAGE}).ops]
+        assert [name for name in types if "Softmax" in name] == ["Softmax"], types
+        assert "Softmax" in {operation.type for operation in graph.operations}
         json.dump(results(UNFUSED_CASES, None, shape_and_values), sys.stdout)
     else:
         json.dump(results(CASES, IMAGE.shape, minima), sys.stdout)

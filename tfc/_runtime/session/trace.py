@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfc._capi.onednn import is_hiding_call
 from tfc._formats import protos
 from tfc._formats.model_files import StrPath
+from tfc._formats.protos import Message
 
 
 class OpTime(NamedTuple):
@@ -32,14 +34,19 @@ class Trace:
 
     def __init__(self, result: Any, _run_metadata: bytes) -> None:
         devices = protos.parse("RunMetadata", _run_metadata).step_stats.dev_stats
-        nodes = [(device.device, node) for device in devices for node in device.node_stats]
+        nodes = [
+            (device.device, node)
+            for device in devices
+            for node in device.node_stats
+            if not is_hiding_call(_type_of(node))
+        ]
         nodes.sort(key=lambda pair: pair[1].all_start_nanos)
         origin = nodes[0][1].all_start_nanos if nodes else 0
         self.result = result
         self.ops = [
             OpTime(
                 node.node_name,
-                label[1] if (label := re.search(r" = (\S+?)\(", node.timeline_label)) else "",
+                _type_of(node),
                 device,
                 node.thread_id,
                 (node.all_start_nanos - origin) / 1e9,
@@ -83,3 +90,8 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"<tfc.Trace of {len(self.ops)} ops>"
+
+
+def _type_of(stats: Message) -> str:
+    label = re.search(r" = (\S+?)\(", stats.timeline_label)
+    return label[1] if label else ""
