@@ -224,6 +224,11 @@ def _patches(ops, x):
     return ops.ExtractImagePatches(_images(ops, x), [1, 2, 1, 1], [1] * 4, [1] * 4, "VALID")
 
 
+def _detections(ops, x):
+    boxes = ops.Reshape(_images(ops, x), [-1, 3, 1, 4])
+    return ops.CombinedNonMaxSuppression(boxes, ops.Max(boxes, 3), 2, 2, 0.5, 0.5)[1]
+
+
 def signature_of(build, folder):
     """x int32 [None, 2] -> y, which is what `build` makes of it."""
     ops = (graph := tfc.Graph()).ops
@@ -253,7 +258,14 @@ def test_graphs_that_only_resemble_separate_ones_run_alone(build, tmp_path):
     [
         _last_tokens,
         _patches,
+        _detections,
         lambda ops, x: ops.Roll(x, 1, 1),
+        lambda ops, x: ops.AdjustContrastv2(_images(ops, x), 2.0),
+        lambda ops, x: ops.MatrixDiagPartV3(ops.MatrixDiagV3(x, 0, -1, -1, 0), 0, 0),
+        lambda ops, x: ops.SoftmaxCrossEntropyWithLogits(ops.Cast(x, tfc.float32), [[0.0, 1]])[0],
+        lambda ops, x: ops.SparseSoftmaxCrossEntropyWithLogits(
+            ops.Cast(x, tfc.float32), ops.Min(x, 1)
+        )[0],
         lambda ops, x: ops.RGBToHSV(_images(ops, x)),
         lambda ops, x: ops.MatrixDeterminant(_squares(ops, x)),
         lambda ops, x: ops.Substr(ops.AsString(ops.Sum(x, 1, True)), [0, 0], [0, 1]),

@@ -21,6 +21,7 @@ from tfc._runtime.graph.separate_rows.values import (
     Role,
     Shape,
     Size,
+    UnprovenError,
     Value,
     broadcast,
     common_shape,
@@ -201,6 +202,34 @@ def _resizing_last(step: Step, x: Value, length: Value) -> Value:
     return _resized(x, {-1: size // 2 + 1 if step.op == "RFFT" and size else size})
 
 
+@rule("MatrixDiagPartV3 MatrixDiagV3")
+def _diagonal(step: Step, x: Value, offset: Value, *settings: Value) -> Value:
+    require_shared(offset, *settings)
+    require(offset.shape == ())
+    taken, given = (1, 2) if step.op == "MatrixDiagV3" else (2, 1)
+    leave_alone(*x.sizes[-taken:])
+    return shaped([*x.sizes[:-taken], *[None] * given])
+
+
+@rule("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits")
+def _cross_entropy(step: Step, logits: Value, labels: Value) -> list[Value]:
+    rows, classes = broadcast([logits.sizes, (*labels.sizes, 1)[:2]])
+    leave_alone(classes)
+    if len(labels.sizes) == 1:  # Sparse labels are not broadcast.
+        common_shape([logits.sizes[:1], labels.sizes])
+    return [shaped([rows]), shaped([rows, classes])]
+
+
+@rule("QuantizeAndDequantizeV2 QuantizeAndDequantizeV4")
+def _quantize(step: Step, x: Value, *limits: Value) -> Value:
+    require_shared(*limits)
+    if not step["range_given"].b:  # The range is that of the whole tensor.
+        leave_alone(*x.sizes)
+    elif step["axis"].i >= 0:
+        leave_alone(x.sizes[step["axis"].i])
+    return Value(x.shape)
+
+
 @rule("LowerBound UpperBound")
 def _search(step: Step, edges: Value, values: Value) -> Value:
     leave_alone(edges.sizes[1])
@@ -297,11 +326,10 @@ def _normalize(step: Step, x: Value, scale: Value, offset: Value, *moments: Valu
     if not step["is_training"].b:
         require_shared(scale, offset, *moments)
         leave_alone(x.sizes[channels])
-    elif x.axis in (None, channels):
+    else:
+        require(x.axis in (None, channels), MixingError)
         require_shared(*moments)
         common_shape([(x.sizes[channels],), scale.sizes, offset.sizes])
-    else:
-        raise MixingError
     return [Value(x.shape), *[mixed(step, ())] * (step.outputs - 1)]
 
 
@@ -309,6 +337,14 @@ def _normalize(step: Step, x: Value, scale: Value, offset: Value, *moments: Valu
 def _resize(step: Step, x: Value, size: Value) -> Value:
     height, width = size.listed()
     return _resized(x, {1: height, 2: width, 3: x.sizes[3]})
+
+
+@rule("CombinedNonMaxSuppression")
+def _detections(step: Step, boxes: Value, scores: Value, *settings: Value) -> list[Value]:
+    require_shared(*settings)
+    leave_alone(*boxes.sizes[1:], *scores.sizes[1:])
+    (rows,) = common_shape([boxes.sizes[:1], scores.sizes[:1]])
+    return [shaped([rows, *sizes]) for sizes in ([None, 4], [None], [None], [])]
 
 
 @rule("ExtractImagePatches")
@@ -359,19 +395,19 @@ def _reshape(step: Step, x: Value, shape: Value) -> Value:
         leave_alone(*wanted)
         return shaped(_completed(wanted, (None,) if x.shape is None else x.shape))
     count: Any = x.sizes[x.axis]
+    misfit = UnprovenError if None in _for_one([*x.sizes, *wanted]) else MixingError
     if not any(isinstance(size, Count) for size in wanted):
-        if -1 not in wanted:
-            raise MixingError
+        require(-1 in wanted, MixingError)
         # One unit must fill a whole number of steps along that axis, whatever is not known.
         given = product(size for size in wanted if size != -1)
         known = math.prod(size for size in _for_one(x.sizes) if size is not None)
-        require(given and known and not known % given)
+        require(given and known and not known % given, misfit)
         factor = _completed(wanted, x.sizes)[place := wanted.index(-1)]
         wanted[place] = Count(count.unit, factor)
     result = shaped(_completed(wanted, x.sizes))
     axis: Any = result.axis
     require(wanted[axis].unit == count.unit)
-    require(same(product(x.sizes[: x.axis]), product(result.sizes[:axis])))
+    require(same(product(x.sizes[: x.axis]), product(result.sizes[:axis])), misfit)
     return result
 
 

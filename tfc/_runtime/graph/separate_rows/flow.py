@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
-from tfc._formats import protos
 from tfc._runtime.graph.separate_rows.steps import (
     NOT_COVERED,
     Port,
@@ -121,12 +120,12 @@ class Walk:
             names = [step[f"{kind}_branch"].func.name for kind in ("else", "then")]
             if choice.role is Role.ALL:  # An assertion: if it holds, it does for every part.
                 given = [[holding(b) if x is choice else x for x in inputs] for b in (False, True)]
-                if not any(x.is_unreachable for x in self._call(names[0], given[0])[1]):
-                    raise MixingError
+                _, doubts = self._call(names[0], given[0])
+                require(any(x.is_unreachable for x in doubts), MixingError)
                 choice, inputs = holding(True), given[1]
             if choice.shape == () and isinstance(taken := choice.elements.item(), bool):
                 names = [names[taken]]
-        _check_choice(choice)
+        require(choice.is_shared, MixingError)
         outcomes = []
         for name in names:
             results, doubts = self._call(name, inputs)
@@ -151,7 +150,7 @@ class Walk:
             (goes_on,), doubts = self._call(condition, variables)
             if isinstance(goes_on, Mixed):
                 return mixed(step, [goes_on])
-            _check_choice(goes_on)
+            require(goes_on.is_shared, MixingError)
             results, more = self._call(step["body"].func.name, variables)
             if doubts := doubts + more + [x for x in results if isinstance(x, Mixed)]:
                 return Mixed(step.op, (), to_blame(x.origin for x in doubts))
@@ -184,12 +183,6 @@ def _is_zero(fact: Fact) -> bool:
     if isinstance(fact, Mixed) or fact.shape != ():
         return False
     return fact.is_only(0) and type(fact.listed()[0]) is int
-
-
-def _check_choice(choice: Value) -> None:
-    """Raise unless every part would take the same way alone."""
-    if not choice.is_shared:
-        raise MixingError
 
 
 def _is_within_turn(inputs: Sequence[Fact]) -> bool:
@@ -276,7 +269,7 @@ def _switch(step: Step, x: Fact, choice: Fact) -> list[Fact]:
     if choice.role is Role.ALL:
         # If it is true, it is so for every part. The other branch must be sure to fail.
         return [mixed(step, [x, choice], is_sure=True), holding(True) if x is choice else x]
-    _check_choice(choice)
+    require(choice.is_shared, MixingError)
     return [unreachable(step) if choice.is_only(not taken) else x for taken in (False, True)]
 
 
@@ -303,8 +296,7 @@ def _stack_turns(step: Step, elements: Value, element_shape: Value) -> Value:
     require(step["num_elements"].i < 0 and same(elements.into, ROWS))
     if element_shape.sizes:
         return shaped([elements.into, *(None if n == -1 else n for n in element_shape.listed())])
-    recorded = protos.shape_of(step["_output_shapes"].list.shape[0])
-    return shaped([elements.into, *[None] * (len(Value(recorded).sizes) - 1)])
+    return shaped([elements.into, *Value(step.recorded_shape(0)).sizes[1:]])
 
 
 @rule_for_roles("TensorListGetItem")

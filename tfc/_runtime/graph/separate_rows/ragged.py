@@ -151,8 +151,8 @@ def _tokenize(step: Step, *inputs: Value) -> list[Value]:
 
 @rule_for_roles("StringNGrams")
 def _ngrams(step: Step, words: Value, splits: Value) -> list[Value]:
-    if step["pad_width"].i:  # An empty row gets n-grams of padding only if another has words.
-        raise MixingError
+    # An empty row gets n-grams of padding only if another row has words.
+    require(not step["pad_width"].i, MixingError)
     return [shaped([count := Count(object())]), splits_of(_rows_in([splits], words), count)]
 
 
@@ -392,6 +392,7 @@ def _collect(step: Step, *inputs: Value) -> Value:
     UnsortedSegmentJoin UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum
 """)
 def _reduce_rows(step: Step, x: Value, owners: Value, size: Value) -> Value:
+    require(owners.role is not Role.PLAIN, MixingError)
     require(same(_count(x), _count(owners, Role.POSITIONS)) and size.is_only(owners.into))
     return shaped([owners.into, *x.sizes[len(owners.sizes) :]])
 
@@ -399,6 +400,7 @@ def _reduce_rows(step: Step, x: Value, owners: Value, size: Value) -> Value:
 @rule_for_roles("SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum")
 def _reduce_filled_rows(step: Step, x: Value, owners: Value) -> Value:
     """The result ends at the last row that has a value."""
+    require(owners.role is not Role.PLAIN, MixingError)
     count = _count(owners, Role.POSITIONS)
     require(isinstance(count.unit, _Filled) and same(count.unit.rows, owners.into))
     require(same(_count(x), count))
@@ -496,8 +498,7 @@ def _pad_rows(step: Step, shape: Value, values: Value, default: Value, *levels: 
     require(same(count, _count(values)))
     first, *sizes = shape.listed()
     widths, inner = sizes[: len(levels)], sizes[len(levels) :]
-    if not sizes or -1 in widths:
-        raise MixingError
+    require(sizes and -1 not in widths, MixingError)
     require(None not in widths and (first == -1 or same(first, rows)))
     pairs = zip(inner, values.sizes[1:], strict=True)
     return shaped([rows, *widths, *(size if n == -1 else n for n, size in pairs)])

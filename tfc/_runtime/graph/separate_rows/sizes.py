@@ -60,8 +60,7 @@ _REDUCTIONS = {"Prod": ("Mul", 1), "Sum": ("Add", 0), "All": ("LogicalAnd", True
 
 
 def _combine(op: str, first: Any, second: Any) -> Any:
-    if isinstance(first, Mixed) or isinstance(second, Mixed):
-        raise MixingError
+    require(not isinstance(first, Mixed) and not isinstance(second, Mixed), MixingError)
     if isinstance(first, Count) or isinstance(second, Count):
         return (_compare if op in _COMPARISONS else _count)(op, first, second)
     if first is None or second is None:
@@ -99,8 +98,7 @@ def _compare(op: str, first: Any, second: Any) -> Any:
         _COMPARISONS[op](*(size if side is count else side for side in (first, second)))
         for size in (_least(count), max(_least(count), other), max(_least(count), other) + 1)
     }
-    if len(outcomes) > 1:
-        raise MixingError
+    require(len(outcomes) == 1, MixingError)
     return outcomes.pop()
 
 

@@ -20,6 +20,7 @@ from tfc._runtime.graph.separate_rows.values import (
     MixingError,
     Origin,
     Role,
+    Shape,
     Size,
     UnprovenError,
     Value,
@@ -34,6 +35,8 @@ from tfc._runtime.tensor import Tensor, proto
 
 Port: TypeAlias = tuple[str, int]
 INTEGERS = frozenset(dtype.as_datatype_enum for dtype in (dtypes.int32, dtypes.int64))
+_HOLDERS = {0, dtypes.resource.as_datatype_enum, dtypes.variant.as_datatype_enum}
+"""The proof gives a handle or a list the shape of its contents. 0 stands for a list of types."""
 _FOLLOWED = INTEGERS | {dtypes.bool_.as_datatype_enum}
 
 
@@ -60,6 +63,13 @@ class Step:
             return self.node.attr[name]
         defaults = (attr.default_value for attr in _definition(self.op).attr if attr.name == name)
         return next(defaults, None) or protos.new("AttrValue")
+
+    def recorded_shape(self, place: int) -> Shape | None:
+        """Return an output's shape with only its rank known, if the export recorded that."""
+        types = {port.type or self[port.type_attr].type for port in _definition(self.op).output_arg}
+        shapes = self["_output_shapes"].list.shape if types.isdisjoint(_HOLDERS) else ()
+        shape = protos.shape_of(shapes[place]) if place < len(shapes) else None
+        return shape and (None,) * len(shape)
 
     def output_names(self) -> list[str]:
         """Return the outputs as a function's other nodes spell them."""
@@ -186,8 +196,7 @@ def rule(ops: str, *, sizes: Collection[int] = ()) -> Callable[[_Rule], _Rule]:
             return False
         values = cast(Sequence[Value], inputs)
         others = [x for i, x in enumerate(values) if not (x.role is Role.SIZES and i in sizes)]
-        if any(x.tells_of_batch for x in others):
-            raise MixingError
+        require(not any(x.tells_of_batch for x in others), MixingError)
         return all(x.role is Role.PLAIN for x in others)
 
     return rule_when(ops, covers)
@@ -213,7 +222,7 @@ def judge(step: Step, inputs: Sequence[Fact]) -> Fact | Sequence[Fact]:
         except NOT_COVERED as error:
             is_sure |= isinstance(error, MixingError)
     if all(isinstance(x, Value) and x.is_shared for x in inputs):
-        return Value()
+        return [Value(step.recorded_shape(place)) for place in range(step.outputs)]
     return mixed(step, inputs, is_sure=is_sure)
 
 

@@ -176,9 +176,9 @@ class Mixed:
 Fact: TypeAlias = Value | Mixed
 
 
-def require(condition: object) -> None:
+def require(condition: object, error: type[UnprovenError] = UnprovenError) -> None:
     if not condition:
-        raise UnprovenError
+        raise error
 
 
 def require_shared(*inputs: Value) -> None:
@@ -198,8 +198,7 @@ def fixed(size: Size) -> int:
 
 def leave_alone(*sizes: Any) -> None:
     """Raise unless an op that works along axes of these `sizes` stays within each row."""
-    if any(isinstance(size, Count | Mixed) for size in sizes):
-        raise MixingError
+    require(not any(isinstance(size, Count | Mixed) for size in sizes), MixingError)
 
 
 def same(first: object, second: object) -> bool:
