@@ -52,7 +52,7 @@ def anchors_in(page):
 
 def test_links_lead_somewhere():
     broken = []
-    for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
+    for page in [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\(([-./\w]*)(?:#([-\w]+))?\)", page.read_text()):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors_in(target)):
