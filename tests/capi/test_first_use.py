@@ -17,8 +17,8 @@ with contextlib.suppress(tfc.errors.Error):
 NOT_FOR_A_PLAIN_CALL = """
     asyncio difflib filelock json ml_dtypes pip pyarrow shutil tempfile tensorflow tqdm
     traceback uuid tfc._model.batching tfc._cli tfc._runtime.eager tfc._cli.install tfc._data
-    tfc._runtime.saving tfc._data.arrow tfc._formats.description.nests tfc._runtime.graph.builder
-    tfc._runtime.graph.gradients tfc._model.missing_ops tfc._model.objects.program
+    tfc._runtime.session.saver tfc._data.arrow tfc._formats.description.nests
+    tfc._runtime.graph.builder tfc._model.missing_ops tfc._model.objects.program
     tfc._runtime.ops.attributes tfc._runtime.ops.call tfc._runtime.ops.registry tfc._optimize.core
 """
 

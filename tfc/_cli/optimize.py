@@ -6,7 +6,7 @@ from tfc._cli.opening import open_runner
 from tfc._cli.sample import optimize_for, sample_call
 from tfc._formats import interrupts
 from tfc._optimize.storing import save
-from tfc._runtime.saving.writer import check_target
+from tfc._runtime.session.saving import check_target
 
 
 def main(args: argparse.Namespace) -> None:

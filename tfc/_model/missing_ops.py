@@ -13,8 +13,8 @@ from tfc._formats.graphs import downstream, functions_of, node_of, reach, with_b
 from tfc._formats.problems import with_fields
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
+from tfc._runtime.graph.dependencies import PYTHON_CALLBACKS, kernels_of
 from tfc._runtime.graph.graph import split_name
-from tfc._runtime.graph.kernels import PYTHON_CALLBACKS, kernels_of
 from tfc._runtime.ops.registry import load_installed_text_ops
 
 _MOST_OUTPUTS = 10_000

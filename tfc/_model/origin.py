@@ -110,7 +110,7 @@ class Origin:
 
     def save(self, folder: StrPath, *, overwrite: bool) -> None:
         """Save the model. If that is to its own folder, copies load the new files from then on."""
-        from tfc._runtime.saving.models import save_model
+        from tfc._runtime.session.saving import save_model
 
         load, (description, core, _, runners) = self._joined(), self.load()
         load.is_shareable = False

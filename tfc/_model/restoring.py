@@ -29,7 +29,7 @@ def restore_variables(
     if saver := description.saver:
         restored = restored_by(graph_def, saver.restore_op_name)
     elif listed := description.variables():  # A TF1 Hub module relies on its loader for these.
-        from tfc._runtime.saving.saver import default_saver
+        from tfc._runtime.session.saver import default_saver
 
         saver, restored = default_saver(core.graph, listed), [*_by_name(listed)]
     else:

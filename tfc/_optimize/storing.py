@@ -25,10 +25,10 @@ from tfc._optimize.record import Record, this_platform
 from tfc._optimize.snapshot import Interface, snapshot
 from tfc._runtime.graph import Graph
 from tfc._runtime.graph.operation import raw_graph
-from tfc._runtime.saving.writer import write_saved_model
 from tfc._runtime.session import Config
 from tfc._runtime.session.core import SessionCore
 from tfc._runtime.session.ledger import Ledger, RunKind
+from tfc._runtime.session.saving import write_saved_model
 from tfc._runtime.signature import Runner
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import run
 from tfc._formats.publishing import Rules, publishing
-from tfc._runtime.saving.writer import MODEL_PARTS, replacing
+from tfc._runtime.session.saving import MODEL_PARTS, replacing
 
 
 def save(folder, text, overwrite=True):
@@ -139,7 +139,7 @@ def test_saves_at_once_leave_one_of_them_whole(tmp_path):
 KILLED = """
     import os, signal, sys
     from tfc._formats.publishing import Rules, publishing
-    from tfc._runtime.saving.writer import MODEL_PARTS, replacing
+    from tfc._runtime.session.saving import MODEL_PARTS, replacing
 
     folder, can_swap, moment = sys.argv[1:]
     if can_swap == "True":

@@ -5,8 +5,8 @@ import pytest
 import tfc
 from tests.support import np, tf
 from tfc._formats import description
-from tfc._runtime.saving.writer import write_saved_model
 from tfc._runtime.session.core import pruned_spec
+from tfc._runtime.session.saving import write_saved_model
 from tfc._runtime.session.session import core_of
 
 

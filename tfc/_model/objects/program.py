@@ -113,7 +113,7 @@ class Program:
 
     def add_missing_saver(self) -> None:
         """Add the saver that ``experimental_skip_saver`` left out, and record it as the model's."""
-        from tfc._runtime.saving.saver import Saveable, add_saver
+        from tfc._runtime.session.saver import Saveable, add_saver
 
         objects, scope, saveables = self.objects, f"{SCOPE}/saver", []
         for number, spec in saved_variables(objects).items():

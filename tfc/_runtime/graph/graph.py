@@ -132,7 +132,7 @@ class Graph(GraphBase):
                 up to there stay in the graph, unused.
             errors.UnimplementedError: A TF1 loop is on the way.
         """
-        from tfc._runtime.graph.gradients import add_gradients
+        from tfc._runtime.graph.builder import add_gradients
 
         seeds = None if grad_ys is None else outputs_named(self, grad_ys)
         return add_gradients(self, outputs_named(self, ys), outputs_named(self, xs), seeds)

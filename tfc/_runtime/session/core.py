@@ -16,9 +16,15 @@ from tfc._formats.problems import restated
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph, Operation, Output
-from tfc._runtime.graph.dependencies import function_defs, node_defs, unfed_placeholders, upstream
+from tfc._runtime.graph.dependencies import (
+    GroupedConvolutions,
+    function_defs,
+    node_defs,
+    unfed_placeholders,
+    unplaceable_ops,
+    upstream,
+)
 from tfc._runtime.graph.graph import outputs_named
-from tfc._runtime.graph.kernels import GroupedConvolutions, unplaceable_ops
 from tfc._runtime.graph.operation import raw_ends, raw_graph
 from tfc._runtime.session.config import Config, is_inline, prepare_pools, run_options
 from tfc._runtime.session.ledger import Ledger, run_kind
