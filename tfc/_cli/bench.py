@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tfc._cli.opening import open_runner
-from tfc._cli.sample import optimize_for, sample_call
-from tfc._cli.tables import table
+from tfc._cli import table
+from tfc._cli.running import open_runner, optimize_for, sample_call
 from tfc._optimize import DEFAULT_SECONDS
 from tfc._runtime.signature import Runner
 

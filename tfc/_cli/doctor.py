@@ -18,8 +18,8 @@ from typing import TypeAlias
 import tfc
 from tfc._capi import lookup, plugins, system
 from tfc._capi.library import LibraryInfo
+from tfc._cli import table
 from tfc._cli.arguments import USES_OF_EXTRAS
-from tfc._cli.tables import table
 from tfc._formats import cache, versions
 
 _Rows: TypeAlias = Iterator[tuple[str, object]]
@@ -35,7 +35,7 @@ _DRIVER = "'libcuda.so.1'"
 
 def main(args: argparse.Namespace) -> None:
     # Before the load, after which the process would always have a library.
-    named = lookup.named_by_user() or lookup.Place(lookup.VARIABLE, None, "not set")
+    named = lookup.named_by_user() or lookup.Candidate(lookup.VARIABLE, None, "not set")
     places = [named, lookup.in_process(), *lookup.in_folders()]
     info = None
     try:
@@ -67,7 +67,7 @@ def _library(info: LibraryInfo) -> _Rows:
         yield "plugin", f"{file} ({'loaded' if system.loaded(file) else 'does not load'})"
 
 
-def _places(places: list[lookup.Place], info: LibraryInfo | None) -> _Rows:
+def _places(places: list[lookup.Candidate], info: LibraryInfo | None) -> _Rows:
     for place in places:
         yield place.source, _finding(place.library, place.why_not, place.source, info)
     yield lookup.SYSTEM, _finding(_on_system(), "none known to it", lookup.SYSTEM, info)

@@ -2,8 +2,7 @@
 
 import argparse
 
-from tfc._cli.opening import open_runner
-from tfc._cli.sample import optimize_for, sample_call
+from tfc._cli.running import open_runner, optimize_for, sample_call
 from tfc._formats import interrupts
 from tfc._optimize.storing import save
 from tfc._runtime.session.saving import check_target

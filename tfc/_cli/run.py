@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tfc._cli.input_options import read_inputs
-from tfc._cli.opening import open_model, open_runner
 from tfc._cli.rows import run_rows
+from tfc._cli.running import open_model, open_runner
 from tfc._data import json_results
 from tfc._data.files import npz, path_of
 from tfc._data.files.destination import open_destination

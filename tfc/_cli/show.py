@@ -9,20 +9,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tfc._cli.tables import printable, table
-from tfc._formats import model_files
-from tfc._formats.checkpoint import index, paths
+from tfc._cli import printable, table
+from tfc._formats import checkpoint, model_files
 from tfc._formats.description import (
+    ADD_SIGNATURES,
     Description,
     SignatureSpec,
     Stored,
     TensorSpec,
     choose,
+    find_meta_file,
     read_all,
 )
 from tfc._formats.description.composite_inputs import whole_inputs
-from tfc._formats.description.description import ADD_SIGNATURES
-from tfc._formats.description.reading import find_meta_file
 from tfc._formats.description.specs import likely_signature
 from tfc._formats.dtypes import BY_CODE
 from tfc._formats.graphs import WITH_DEFAULT, find_ends
@@ -59,7 +58,7 @@ def main(args: argparse.Namespace) -> None:
             f"{description.format.replace('_', ' ').capitalize()} of {len(graph_def.node):,} nodes"
         )
         sections = [title, *_ends_text(report)]
-        if description.checkpoint and paths.has_values(description.checkpoint):
+        if description.checkpoint and checkpoint.has_values(description.checkpoint):
             report |= _tensors(description.checkpoint)
             sections.insert(1, _tensors_text(report))
     print(json.dumps(report, indent=2) if args.json else "\n\n".join(sections))
@@ -71,7 +70,7 @@ def _prefix_without_graph(path: Path) -> Path | None:
         return None
     if path.is_dir() and not (any(path.glob("*.index")) or any(path.glob("*.ckpt*"))):
         return None
-    return paths.find_prefix(path)
+    return checkpoint.find_prefix(path)
 
 
 def _chosen(found: list[Stored], args: argparse.Namespace) -> list[Stored]:
@@ -164,7 +163,7 @@ def _tensors(prefix: Path) -> Report:
     dtypes = {code: dtype.name for code, dtype in BY_CODE.items()}
     tensors = {
         name: {"dtype": dtypes.get(entry.dtype_code), "shape": entry.shape}
-        for name, entry in index.read_index(prefix).items()
+        for name, entry in checkpoint.read_index(prefix).items()
     }
     return {"prefix": str(prefix), "tensors": tensors}
 

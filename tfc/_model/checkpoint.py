@@ -6,8 +6,7 @@ from types import MappingProxyType
 from typing import Any
 
 from tfc import errors
-from tfc._formats import dtypes
-from tfc._formats.checkpoint import index, paths
+from tfc._formats import checkpoint, dtypes
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._formats.model_files import StrPath
@@ -33,8 +32,8 @@ class Checkpoint(Mapping[str, Tensor]):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(self, path: StrPath) -> None:
-        self._prefix = paths.require_prefix(path)
-        self._entries = index.read_index(self._prefix)
+        self._prefix = checkpoint.require_prefix(path)
+        self._entries = checkpoint.read_index(self._prefix)
         self._specs = {
             name: TensorSpec(dtypes.BY_CODE.get(entry.dtype_code), entry.shape, "dense", (name,))
             for name, entry in self._entries.items()
@@ -58,12 +57,12 @@ class Checkpoint(Mapping[str, Tensor]):
         # TensorFlow trusts the lengths in a variant before it has checked them.
         if dtype is None or kind_of(dtype) is Kind.OPAQUE:
             raise TypeError(f"{name!r} is opaque, as an iterator's state is, and cannot be read")
-        index.check_files(entry)
+        checkpoint.check_files(entry)
         read = self._readers.get(dtype) or self._readers.setdefault(dtype, _reader(dtype))
         try:
-            with paths.readable_prefix(self._prefix) as prefix:
+            with checkpoint.readable_prefix(self._prefix) as prefix:
                 return read(prefix, [name.encode(errors="surrogateescape")])[0]
-        except index.FAULTS_OF_THE_FILES as error:
+        except checkpoint.FAULTS_OF_THE_FILES as error:
             files = " or ".join(map(str, entry.files or [self._prefix]))
             raise errors.DataLossError(
                 f"cannot read {name!r}: {files} is damaged, or another checkpoint's.\n{error}"

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tfc._capi.native import CallableBase
-from tfc._formats.description import Tags
-from tfc._formats.description.description import ADD_SIGNATURES
+from tfc._formats.description import ADD_SIGNATURES, Tags
 from tfc._formats.location import Location
 from tfc._formats.model_files import StrPath
 from tfc._formats.pickles import MODEL_FORMAT, check_format

@@ -12,7 +12,7 @@ import pytest
 from tests.cli.install.archives import Link, Server, pack_tarball
 from tests.support import run
 from tfc._cli import main
-from tfc._cli.install.installer import check_library
+from tfc._cli.install import check_library
 from tfc._formats import cache
 
 

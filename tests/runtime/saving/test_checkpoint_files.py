@@ -7,8 +7,7 @@ import pytest
 
 import tfc
 from tests.support import np, tf
-from tfc._formats import protos
-from tfc._formats.checkpoint import table
+from tfc._formats import protos, sorted_table
 
 
 def step_of(path):
@@ -127,7 +126,7 @@ def write_table(path, records, snappy=None):
         block = snappy.compress(block, asbytes=True) + b"\1" if snappy else block + b"\0"
         varints = protos.new("Varints", values=[len(data), len(block) - 1])
         location = protos.parse("PackedVarints", protos.serialize(varints)).data
-        data += block + struct.pack("<I", table.checksum(block))
+        data += block + struct.pack("<I", sorted_table.checksum(block))
         return location
 
     location = add_block(records)

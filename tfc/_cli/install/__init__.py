@@ -1,12 +1,229 @@
-"""``tfc install``: fetch libtensorflow, with neither NumPy nor compiled code."""
+"""``tfc install``: fetch, verify, unpack and load libtensorflow, and only then put it in place."""
 
 import argparse
+import json
+import os
+import shutil
+import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
-from tfc._cli.install.installer import install, library_before_cache, request_matching
-from tfc._cli.install.sources import Request
+from tfc._cli.install import probe
+from tfc._cli.install.archives import (
+    LIBRARY_FILES,
+    TEXT_FILES,
+    Archive,
+    fetch_verified,
+    say,
+    unpack,
+)
+from tfc._cli.install.folder import (
+    fingerprint,
+    intact_receipt,
+    link_cuda,
+    move_into_place,
+    require_replaceable,
+    select,
+    staging_area,
+    unlink_cuda,
+    write_receipt,
+    write_requirements,
+)
+from tfc._cli.install.sources import (
+    Request,
+    has_wheel,
+    library_archive,
+    require_supported,
+    text_archive,
+    this_platform,
+)
 from tfc._formats import interrupts
-from tfc._formats.cache import LIBRARIES, TEXT_OPS
+from tfc._formats.cache import (
+    LIBRARIES,
+    LIBRARY_NAMES,
+    TEXT_OPS,
+    current_install,
+    installs_folder,
+    library_in,
+)
+from tfc.errors import LibraryError
+
+_STRIP = ["strip", "-x" if sys.platform == "darwin" else "--strip-unneeded"]
+
+
+def install(request: Request, dest: Path | None = None, *, text: bool = False) -> Path:
+    """Install libtensorflow into `dest`, or else into the cache, and return the install's folder.
+
+    With `text`, add the op libraries of tensorflow-text. If `request` is empty, they go to the
+    library that is installed already. Blocks while another installer works on the same folder.
+
+    Raises:
+        LibraryError: Nothing was installed, and the earlier library is still in use.
+    """
+    try:
+        existing = dest.absolute() if dest else current_install()
+        if text and request == Request() and existing and intact_receipt(existing / LIBRARIES):
+            folder = existing
+        else:
+            archive = library_archive(request, this_platform())
+            folder = dest.absolute() if dest else _folder_in_cache(archive, request.strip)
+            _ensure_library(folder, archive, request, text)
+        if text:
+            _ensure_text(folder)
+        if request.gpu:
+            link_cuda(folder)
+        if dest is None:
+            select(folder)
+    except OSError as error:
+        raise LibraryError(f"Could not install libtensorflow: {error}") from error
+    return folder
+
+
+def _folder_in_cache(archive: Archive, stripped: bool) -> Path:
+    # The platform is there for a home folder that machines of different kinds share.
+    name = f"{this_platform()}-{fingerprint(archive)}"
+    try:
+        return installs_folder() / (f"{name}-stripped" if stripped else name)
+    except RuntimeError:
+        raise LibraryError("This user has no home folder. Set TFC_HOME, or use --dest.") from None
+
+
+def _ensure_library(folder: Path, archive: Archive, request: Request, text: bool) -> None:
+    target = folder / LIBRARIES
+    if _holds(target, archive, request):
+        return
+    require_replaceable(target)
+    if request.strip and not shutil.which(_STRIP[0]):
+        raise LibraryError("--strip needs the `strip` program. Install the binutils package.")
+    with staging_area(folder) as staging:
+        if _holds(target, archive, request):  # Another installer had the lock first.
+            return
+        staged = staging / LIBRARIES
+        path, sha256 = fetch_verified(archive, staging / "download", request.sha256)
+        unpack(path, LIBRARY_FILES, staged)
+        if request.gpu:
+            write_requirements(path, staged)
+        if request.strip:
+            _strip(staged)
+        version = check_library(staged)
+        require_supported(version)
+        if not request.accepts(version):
+            raise LibraryError(f"{path.name} holds libtensorflow {version}, not {request.version}.")
+        write_receipt(staged, version, archive, sha256, stripped=request.strip)
+        if text:  # Now, so that a failure leaves the earlier library with its own ops.
+            _stage_text(staging, staged).rename(staged / TEXT_OPS)
+        move_into_place(staged, target)
+        if not request.gpu:
+            unlink_cuda(folder)
+    say(f"Installed libtensorflow {version} in {folder}")
+
+
+def _holds(target: Path, archive: Archive, request: Request) -> bool:
+    receipt = intact_receipt(target)
+    return (
+        receipt is not None
+        and receipt.origin == fingerprint(archive)
+        and request.sha256 in (None, receipt.sha256)
+        and request.accepts(receipt.version)
+        and receipt.stripped == request.strip
+    )
+
+
+def _strip(folder: Path) -> None:
+    """Remove the symbols that only debuggers read. Those that op libraries need stay."""
+    say("Stripping symbols")
+    for path in sorted(folder.glob("libtensorflow*")):
+        if path.is_symlink():
+            continue
+        strip = subprocess.run([*_STRIP, path], capture_output=True, errors="replace")
+        if strip.returncode:
+            raise LibraryError(f"Could not strip {path.name}: {strip.stderr.strip()}")
+
+
+def _ensure_text(folder: Path) -> None:
+    target = folder / LIBRARIES / TEXT_OPS
+    if intact_receipt(target):
+        return
+    with staging_area(folder) as staging:
+        if not intact_receipt(target):
+            move_into_place(_stage_text(staging, target.parent), target)
+
+
+def _stage_text(staging: Path, library_folder: Path) -> Path:
+    staged = staging / TEXT_OPS
+    version = check_library(library_folder)
+    archive = text_archive(version)
+    path, sha256 = fetch_verified(archive, staging / "text-download", None)
+    unpack(path, TEXT_FILES, staged)
+    _check_ops(library_folder, staged)
+    write_receipt(staged, version, archive, sha256)
+    return staged
+
+
+# Loading what was unpacked, before it is kept.
+
+
+def check_library(folder: Path) -> str:
+    """Return the version of the library in `folder`, or raise if it does not load."""
+    return _probe(folder, [])[0]
+
+
+def _check_ops(library_folder: Path, folder: Path) -> None:
+    """Remove the op libraries in `folder` that do not load, and raise if that is all of them."""
+    ops = sorted(path for path in folder.iterdir() if path.suffix in (".so", ".dylib"))
+    version, failures = _probe(library_folder, ops)
+    if len(failures) == len(ops):
+        reason = next(iter(failures.values()), "the wheel holds none")
+        raise LibraryError(f"No op library loads with this libtensorflow {version}: {reason}")
+    # Some of tensorflow-text 2.19 need symbols that its libtensorflow lacks. The rest are of use.
+    for path in map(Path, failures):
+        say(f"Leaving out {path.name}, which does not load with libtensorflow {version}")
+        path.unlink()
+
+
+def _probe(folder: Path, ops: list[Path]) -> tuple[str, dict[str, str]]:
+    """Return the library's version, and why each of `ops` that fails does not load.
+
+    A child process tries, since a wrong library can crash, and a process has room for only one.
+    """
+    library = library_in(folder)
+    if library is None:
+        raise LibraryError(
+            "The archive has no library for this platform: "
+            f"none of {', '.join(LIBRARY_NAMES)} is in its lib/ or tensorflow/."
+        )
+    command = [sys.executable, "-I", probe.__file__, str(library), *map(str, ops)]
+    child = subprocess.run(command, capture_output=True, errors="replace")
+    if child.returncode:
+        last_line = child.stderr.strip().rpartition("\n")[2]
+        reason = last_line if child.returncode == 1 else f"it crashed ({child.returncode})"
+        raise LibraryError(f"{library.name} does not load on this machine: {reason}")
+    version, failures = json.loads(child.stdout.splitlines()[-1])
+    return version, failures
+
+
+# The library that tfc would use in place of the cache's, which text ops must then match.
+
+
+def library_before_cache() -> Path | None:
+    """Return what ``TFC_LIBRARY`` names, or else the library of the `tensorflow` package."""
+    if setting := os.environ.get("TFC_LIBRARY"):
+        path = Path(setting).absolute()
+        return library_in(path) or path
+    package = find_spec("tensorflow")
+    return library_in(Path(package.origin).parent) if package and package.origin else None
+
+
+def request_matching(library: Path) -> Request:
+    """Ask for the version of `library`, unless the cache has selected it or no wheel has it."""
+    if not library_in(library.parent):
+        return Request()
+    request = Request(check_library(library.parent))
+    selected = current_install()
+    receipt = intact_receipt(selected / LIBRARIES) if selected else None
+    is_selected = receipt is not None and request.accepts(receipt.version)
+    return request if has_wheel(request.version, this_platform()) and not is_selected else Request()
 
 
 def main(args: argparse.Namespace) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tfc import errors
 from tfc._formats import dtypes, protos
-from tfc._formats.checkpoint.index import Place
+from tfc._formats.checkpoint import Place
 from tfc._formats.description import Description
 from tfc._formats.description.nests import leaves
 from tfc._formats.dtypes import DType

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 from tfc import errors
 from tfc._capi.graph import name_of
 from tfc._formats import dtypes, protos
-from tfc._formats.checkpoint.index import Place, place_of
+from tfc._formats.checkpoint import Place, place_of
 from tfc._formats.description import SignatureSpec
 from tfc._formats.dtypes import DType, resource, string
 from tfc._formats.graphs import VARIABLE_OPS, node_of, with_bodies

@@ -12,12 +12,19 @@ from pathlib import Path
 from tfc import errors
 from tfc._capi.library import library_info
 from tfc._capi.system import exchange
-from tfc._formats import protos
-from tfc._formats.checkpoint import index, paths
-from tfc._formats.checkpoint.index import Place
-from tfc._formats.description import Description, SignatureSpec, Tags, TensorSpec, read
-from tfc._formats.description.description import CHECKPOINT, MAIN_OP
-from tfc._formats.description.reading import NOT_SIGNATURES, as_tags
+from tfc._formats import checkpoint, protos
+from tfc._formats.checkpoint import Place
+from tfc._formats.description import (
+    CHECKPOINT,
+    MAIN_OP,
+    NOT_SIGNATURES,
+    Description,
+    SignatureSpec,
+    Tags,
+    TensorSpec,
+    as_tags,
+    read,
+)
 from tfc._formats.dtypes import dtype_of_code
 from tfc._formats.location import Fingerprint
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
@@ -337,10 +344,10 @@ def _write_checkpoint(
     prefix = draft / CHECKPOINT
     own = prefix.parent / "own" / prefix.name
     run_saver(core, saver, own)
-    if not paths.with_suffix(own, ".index").exists():
+    if not checkpoint.with_suffix(own, ".index").exists():
         raise ValueError("the model's saver writes a format of its own; use model.session.save")
-    written = index.read_index(own)
-    stored = index.read_index(earlier) if earlier and paths.has_values(earlier) else {}
+    written = checkpoint.read_index(own)
+    stored = checkpoint.read_index(earlier) if earlier and checkpoint.has_values(earlier) else {}
     if earlier and (rest := {key: stored[key] for key in stored if key not in written}):
         if is_replaced:
             raise errors.FailedPreconditionError(
@@ -355,13 +362,13 @@ def _write_checkpoint(
 
 
 def _merge(
-    core: SessionCore, own: Path, earlier: Path, rest: dict[str, index.Entry], prefix: Path
+    core: SessionCore, own: Path, earlier: Path, rest: dict[str, checkpoint.Entry], prefix: Path
 ) -> None:
     """Join the checkpoint `own` and the `rest` of `earlier`, as `prefix`."""
     graph, keys, whole = Graph(), list(rest), [""] * len(rest)
     dtypes = [dtype_of_code(entry.dtype_code) for entry in rest.values()]
     parts = [os.fsencode(own), os.fsencode(own.with_name("rest"))]
-    with paths.readable_prefix(earlier) as source:
+    with checkpoint.readable_prefix(earlier) as source:
         tensors = graph.ops.RestoreV2(source, keys, whole, dtypes)
         copy = graph.ops.SaveV2(parts[1], keys, whole, tensors)
         merge = graph.ops.MergeV2Checkpoints(

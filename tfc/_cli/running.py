@@ -1,15 +1,26 @@
-"""Choosing what to run in a model, from the names of a signature and of outputs."""
+"""What ``run``, ``bench`` and ``optimize`` share: the model, what to run in it, and on what."""
 
-from collections.abc import Sequence
+import argparse
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
-from tfc._formats import protos
-from tfc._formats.description import SignatureSpec
-from tfc._formats.description.description import ADD_SIGNATURES
+import tfc
+from tfc import errors
+from tfc._cli import printable
+from tfc._cli.input_options import read_inputs
+from tfc._data.json_values import naming_input
+from tfc._formats import interrupts, protos
+from tfc._formats.description import ADD_SIGNATURES, SignatureSpec
 from tfc._formats.description.specs import likely_signature
+from tfc._formats.problems import restated
 from tfc._formats.suggest import choices
 from tfc._model.loading import Loaded
+from tfc._model.model import loaded_of
 from tfc._runtime.session.core import specs_of
 from tfc._runtime.signature import Runner
+from tfc._runtime.signature.inputs import generate
 from tfc._runtime.signature.runner import OpenRunner
 
 
@@ -52,3 +63,44 @@ def _between_tensors(loaded: Loaded, fetches: Sequence[str]) -> Runner:
     placeholders = [name for name in likely.inputs if name not in core.obstacles]
     inputs, outputs = specs_of(core.graph, placeholders), specs_of(core.graph, fetches)
     return OpenRunner(core, SignatureSpec(likely.name, inputs, outputs))
+
+
+def open_model(args: argparse.Namespace) -> tfc.Model:
+    for path in args.op_library:
+        tfc.load_op_library(path)
+    config = tfc.Config(intra_op_threads=args.threads, inline=args.inline)
+    return tfc.load(args.model, args.tags, config)
+
+
+@contextmanager
+def open_runner(args: argparse.Namespace) -> Iterator[Runner]:
+    with open_model(args) as model:
+        yield choose_runner(loaded_of(model), args.signature, args.fetch)
+
+
+if TYPE_CHECKING:
+    from tfc._optimize.search import Optimized
+
+
+@contextmanager
+def sample_call(args: argparse.Namespace, runner: Runner) -> Iterator[dict[str, Any]]:
+    """Yield the inputs that were given, and generate the others."""
+    feeds = read_inputs(args.input, runner)
+    missing = runner.required(feeds)
+    for name, spec in missing.items():
+        with naming_input(name, "; give one with --input"):
+            value = feeds[name] = generate(spec, args.batch_size)
+        print(f"Generated {printable(name)}: {value.dtype} {value.shape}", file=sys.stderr)
+    try:
+        yield feeds
+    except errors.Error as error:
+        raise restated(error, hint="real_data" if missing else None) from None
+
+
+def optimize_for(runner: Runner, feeds: Mapping[str, Any], seconds: float) -> "Optimized":
+    from tfc._optimize.search import optimize  # A plain bench should not wait for this.
+
+    interrupts.prepare_progress_bars()
+    return optimize(
+        runner.taking(feeds) if isinstance(runner, OpenRunner) else runner, feeds, seconds
+    )
