@@ -60,6 +60,15 @@ def test_links_lead_somewhere():
     assert broken == []
 
 
+def test_the_files_that_contributors_are_sent_to_exist():
+    paths = [path for top in ("tfc", "tests", "scripts") for path in (ROOT / top).rglob("*")]
+    sources = [path.as_posix() for path in (*paths, *ROOT.iterdir()) if path.suffix != ".pyc"]
+    text = (ROOT / "docs/architecture.md").read_text()
+    named = re.findall(r"`([\w/]+\.(?:py|c|h)|[\w/]+/)`", text)
+    assert named
+    assert [name for name in named if not any(f"/{name}" in source for source in sources)] == []
+
+
 @pytest.mark.parametrize(
     ("block", "complaint"),
     [
