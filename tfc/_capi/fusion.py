@@ -45,11 +45,14 @@ def safe_function_def(data: bytes) -> bytes:
     return protos.serialize(function) if _make_safe(function.node_def, [function]) else data
 
 
-def safe_graph_def(data: bytes) -> bytes:
-    """Return the GraphDef to give TensorFlow in place of `data`."""
-    # A frozen graph is slow to parse. Only a function refers to an output by its name.
-    may_convolve_in_function = b":output:0" in data and b"Conv2D" in data
-    if not (may_convolve_in_function or (onednn_is_on() and _CALL.encode() in data)):
+def safe_graph_def(given: Message | bytes) -> bytes:
+    """Return the binary GraphDef to give TensorFlow in place of `given`, which is not changed."""
+    # A frozen graph is slow to parse, or even to search, and has no functions.
+    if isinstance(given, bytes):  # Only a function refers to an output by its name.
+        data, has_functions = given, b":output:0" in given
+    else:
+        data, has_functions = protos.serialize(given), bool(given.library.function)
+    if not ((has_functions and b"Conv2D" in data) or (onednn_is_on() and _CALL.encode() in data)):
         return data
     try:
         graph = protos.parse("GraphDef", data)

@@ -28,9 +28,6 @@ from tfc._runtime.ops.registry import OpDefinition, definition_of
 from tfc._runtime.tensor import Tensor, summary
 from tfc._runtime.tensor.tensor import ValueProtocols
 
-_Guard: TypeAlias = Callable[[tuple[Any, ...]], None]
-"""Takes the flat inputs of a call, and raises if it must not run."""
-
 _ADDS_AN_AXIS = ("ExpandDims", "OneHot", "Pack")
 _REAL_FFT = re.compile(r"I?RFFT([23N]D)?")
 _READS_A_VARIABLE = re.compile(
@@ -200,25 +197,20 @@ def _new_resource(call: OpCall, device: str) -> Any:
 
 def _executor(call: OpCall, device: str) -> _Plan:
     """Return what checks a flat tuple of handles, and runs `call` on it."""
-    execute = _unguarded(call, device)
-    if not (guard := _guard_of(call)):
-        return execute
-
-    def guarded(inputs: tuple[Any, ...]) -> Any:
-        guard(inputs)
-        return execute(inputs)
-
-    return guarded
-
-
-def _unguarded(call: OpCall, device: str) -> _Plan:
-    op, counts = call.op, call.output_counts
+    op, counts, guard = call.op, call.output_counts, _guard_of(call)
     linked = call.link(_functions, session.add_eager_function)
     execute = session.eager_executor(op.name, linked, device)
-    if counts == [None]:
+    if counts == [None] and not guard:
         return lambda inputs: execute(inputs, 1)[0]
-    total = sum(1 if count is None else count for count in counts)
-    return lambda inputs: op.group(counts, execute(inputs, total))
+    total, is_single = sum(1 if count is None else count for count in counts), counts == [None]
+
+    def run(inputs: tuple[Any, ...]) -> Any:
+        if guard:
+            guard(op.name, inputs)
+        results = execute(inputs, total)
+        return results[0] if is_single else op.group(counts, results)
+
+    return run
 
 
 def _plan(call: OpCall, execute: _Plan, names: list[str]) -> _Plan:
@@ -238,56 +230,43 @@ def _plan(call: OpCall, execute: _Plan, names: list[str]) -> _Plan:
     return lambda values: execute(tuple(map(_as_handle, gather(values), dtypes)))
 
 
-def _guard_of(call: OpCall) -> _Guard | None:
-    """Return a check of the values of calls like `call`, if its kernel may abort or invent one."""
+def _guard_of(call: OpCall) -> Callable[[str, tuple[Any, ...]], None] | None:
+    """Return a check of the flat inputs, if the kernel of `call` may abort or invent a value."""
     op = call.op.name
     if op in _ADDS_AN_AXIS:
-        return _rank_guard(op, 1)
-    if op == "StridedSlice" and (new_axes := call.value_of("new_axis_mask")):
-        return _rank_guard(op, (new_axes % 2**32).bit_count())
+        return _check_rank
+    if op == "StridedSlice" and (mask := call.value_of("new_axis_mask")):
+        return functools.partial(_check_rank, new_axes=(mask % 2**32).bit_count())
     if _REAL_FFT.fullmatch(op):
-        return _length_guard(op)
-    if _READS_A_VARIABLE.fullmatch(op):
-        return _variable_guard(op)
-    return None
+        return _check_fft_length
+    return _check_initialized if _READS_A_VARIABLE.fullmatch(op) else None
 
 
-def _rank_guard(op: str, new_axes: int) -> _Guard:
-    def check(inputs: tuple[Any, ...]) -> None:
-        if len(inputs[0].shape) + new_axes > MAX_RANK:
-            raise ValueError(f"{op}: the new axes would take the rank above {MAX_RANK}")
-
-    return check
+def _check_rank(op: str, inputs: tuple[Any, ...], new_axes: int = 1) -> None:
+    if len(inputs[0].shape) + new_axes > MAX_RANK:
+        raise ValueError(f"{op}: the new axes would take the rank above {MAX_RANK}")
 
 
-def _length_guard(op: str) -> _Guard:
-    def check(inputs: tuple[Any, ...]) -> None:
-        if not inputs[1].tensor().numpy().all():
-            raise ValueError(f"{op}: each size in fft_length is at least 1")
-
-    return check
+def _check_fft_length(op: str, inputs: tuple[Any, ...]) -> None:
+    if not inputs[1].tensor().numpy().all():
+        raise ValueError(f"{op}: each size in fft_length is at least 1")
 
 
-def _variable_guard(op: str) -> _Guard:
+def _check_initialized(op: str, inputs: tuple[Any, ...]) -> None:
     """Refuse an unnamed variable with no value, for which TensorFlow gives an empty tensor."""
-
-    def check(inputs: tuple[Any, ...]) -> None:
-        if not eager_op("VarIsInitializedOp")(inputs[0]):
-            raise errors.FailedPreconditionError(
-                f"{op}: the variable is not initialized; give it a value with AssignVariableOp"
-            )
-
-    return check
+    if not eager_op("VarIsInitializedOp")(inputs[0]):
+        raise errors.FailedPreconditionError(
+            f"{op}: the variable is not initialized; give it a value with AssignVariableOp"
+        )
 
 
 class _Witness:
     """An object that lives for as long as TensorFlow holds any of the memory that was lent."""
 
 
-def _run_on_inputs(call: OpCall, execute: Callable[[tuple[HandleBase, ...]], Any]) -> Any:
+def _run_on_inputs(call: OpCall, execute: _Plan) -> Any:
     """Run the op on the inputs of `call`, so that nothing that it leaves shares a Tensor."""
-    inputs = [item for items in call.inputs.values() for item in items]
-    name = call.op.name
+    inputs, name = list(chain(*call.inputs.values())), call.op.name
     if any(map(_is_large, inputs)) and not (
         call.functions or changes_state(name) or takes_memory(name)
     ):
@@ -298,9 +277,7 @@ def _run_on_inputs(call: OpCall, execute: Callable[[tuple[HandleBase, ...]], Any
     return execute(tuple(map(_as_handle, inputs)))
 
 
-def _run_on_loans(
-    execute: Callable[[tuple[HandleBase, ...]], Any], inputs: Sequence[Any]
-) -> tuple[bool, Any]:
+def _run_on_loans(execute: _Plan, inputs: Sequence[Any]) -> tuple[bool, Any]:
     alive = weakref.ref(witness := _Witness())
     handles = [native.borrow_handle(x, witness) if _is_large(x) else _as_handle(x) for x in inputs]
     results = execute(tuple(handles))

@@ -185,7 +185,7 @@ def test_a_size_that_disagrees_with_the_library_is_a_bug():
     code = """
         import tfc, tfc._runtime.tensor, tfc._formats.versions
         from tfc._capi import native
-        from tfc._runtime.tensor.elements import describe_dtype as describe
+        from tfc._runtime.tensor.encoding import describe_dtype as describe
 
         native.set_hook("describe_dtype", lambda code: (*describe(code)[:3], 8, describe(code)[4]))
         for newest in [(99, 0), (2, 0)]:

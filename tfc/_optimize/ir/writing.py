@@ -63,7 +63,7 @@ def write_graph(source: Body) -> WrittenGraph:
     results = [str(body.add("result", end.replace(controls=tuple(body.effects)))) for end in ends]
     graph_def = protos.new("GraphDef", versions={"producer": _PRODUCER})
     _Writer(graph_def.library).write_nodes(body.nodes, graph_def.node, str)
-    graph = Graph.from_graph_def(protos.serialize(graph_def))
+    graph = Graph.from_graph_def(graph_def)
     return WrittenGraph(graph, results, values, assignments, imports)
 
 

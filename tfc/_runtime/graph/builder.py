@@ -19,7 +19,6 @@ from tfc._runtime.graph.operation import (
     output_of,
     raw_ends,
     raw_graph,
-    raw_operation,
     raw_output,
     unused_name,
 )
@@ -73,7 +72,7 @@ def _add_node(graph: "Graph", call: OpCall, control_inputs: Any = (), device: ob
         if isinstance(control_inputs, Output):  # Which would advise Unpack.
             raise TypeError(f"expected a list, not {control_inputs!r}")
         awaited = () if control_inputs is None else attributes.as_list(control_inputs)
-        controls = [raw_operation(graph.operation(control)) for control in awaited]
+        controls = raw_ends(map(graph.operation, awaited))
     inputs = list(chain(*call.inputs.values()))
     for item in inputs:
         if isinstance(item, Output):
@@ -107,7 +106,7 @@ def _insert(
     linked = call.link(known, raw_graph(graph).add_function_def)
     inputs: list[capi.RawOutput | list[capi.RawOutput]] = []
     for port, items in call.inputs.items():
-        sources = [raw_output(source(item, f"{name}/{port.name}")) for item in items]
+        sources = raw_ends(source(item, f"{name}/{port.name}") for item in items)
         inputs.append(sources if port.is_list else sources[0])
     raw = raw_graph(graph).add_operation(call.op.name, name, inputs, linked, controls, device)
     return operation_of(graph, raw)
@@ -135,6 +134,7 @@ if TYPE_CHECKING:
 def add_gradients(
     graph: "Graph", ys: list[Output], xs: list[Output], seeds: list[Output] | None
 ) -> list[Output | None]:
+    """Do `Graph.gradients`, around the cases that TF_AddGradients crashes on or gets wrong."""
     _check_ends(ys, xs, seeds)
     above = reach((operation for operation, _ in raw_ends(ys)), _sources)
     _refuse_loops(xs, above)

@@ -11,6 +11,7 @@ from tfc._capi.fusion import safe_graph_def
 from tfc._capi.graph import RawGraph
 from tfc._formats import model_files, protos
 from tfc._formats.model_files import StrPath
+from tfc._formats.protos import Message
 from tfc._formats.suggest import choices, quoted
 from tfc._runtime.graph.dependencies import unfed_placeholders, upstream
 from tfc._runtime.graph.operation import (
@@ -68,7 +69,7 @@ class Graph(GraphBase):
         """
         if not isinstance(input_map, Mapping | None):
             raise TypeError(f"input_map is a mapping, not {type(input_map).__name__}")
-        binary = safe_graph_def(_binary_graph_def(data))
+        binary = safe_graph_def(_message_or_binary(data))
         replacements = {
             split_name(name): raw_output(self.output(to)) for name, to in (input_map or {}).items()
         }
@@ -176,15 +177,15 @@ def split_name(name: str) -> tuple[str, int]:
     return parts[1], int(parts[2] or 0)
 
 
-def _binary_graph_def(data: Any) -> bytes:
+def _message_or_binary(data: Any) -> Message | bytes:
     if isinstance(data, os.PathLike):
-        return protos.serialize(model_files.read_graph_def(data))
+        return model_files.read_graph_def(data)
     if isinstance(data, str):
         if re.fullmatch(r"[^\n#{}<>]+\.pb(txt)?", data):
             raise ValueError(f"a str is the text of a GraphDef; for a file, pass Path({data!r})")
-        return protos.serialize(protos.parse_text("GraphDef", data.removeprefix("\ufeff")))
+        return protos.parse_text("GraphDef", data.removeprefix("\ufeff"))
     if hasattr(data, "SerializeToString"):
-        return protos.serialize(data)
+        return data if hasattr(data, "library") else protos.serialize(data)
     if not isinstance(data, bytes | bytearray | memoryview):
         raise TypeError(f"a GraphDef is bytes, text or a Path, not {type(data).__name__}")
     protos.check_size(memoryview(data).nbytes, "the GraphDef")

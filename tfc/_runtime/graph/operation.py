@@ -209,10 +209,6 @@ def output_of(graph: "Graph", raw: capi.RawOutput) -> Output:
     return Output(operation_of(graph, raw[0]), raw[1])
 
 
-def raw_operation(operation: Operation) -> capi.RawOperation:
-    return operation._raw
-
-
 def raw_ends(ends: Iterable[Output | Operation]) -> list[Any]:
     return [end._raw for end in ends]
 

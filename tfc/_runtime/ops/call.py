@@ -8,27 +8,19 @@ from typing import Any
 
 from tfc._capi import native
 from tfc._formats.dtypes import DType, Kind, complex128, float32, float64, int32, int64, kind_of
+from tfc._formats.problems import REFUSALS
 from tfc._formats.suggest import choices, quoted
 from tfc._runtime.ops import attributes
 from tfc._runtime.ops.function import Function, link
 from tfc._runtime.ops.registry import OpDefinition, Port
 from tfc._runtime.tensor import Tensor
-from tfc._runtime.tensor.elements import common_dtype_of
+from tfc._runtime.tensor.encoding import common_dtype_of
 
 # What a plain number becomes when the op does not take its usual dtype.
 _FALLBACKS = (int32, int64, float32, float64, complex128)
 
 # Their functions return `Tout`. If one does not, some of these abort and others invent outputs.
-_CALLERS = {
-    "BatchFunction",
-    "Case",
-    "If",
-    "PartitionedCall",
-    "RemoteCall",
-    "StatefulPartitionedCall",
-    "StatelessCase",
-    "StatelessIf",
-}
+_CALLERS = re.compile(r"(Stateless)?(Case|If)|(Stateful)?PartitionedCall|BatchFunction|RemoteCall")
 # Their `body` returns `T`. With one that returns nothing, a While never ends.
 _LOOPS = {"For", "StatelessWhile", "While"}
 
@@ -44,8 +36,8 @@ def blaming(label: str) -> Iterator[None]:
     """Start the message of a caller's mistake with `label`."""
     try:
         yield
-    except (TypeError, ValueError, OverflowError) as error:
-        kind = next(cls for cls in (TypeError, OverflowError, ValueError) if isinstance(error, cls))
+    except REFUSALS as error:
+        kind = next(cls for cls in REFUSALS if isinstance(error, cls))
         raise kind(f"{label}: {str(error).removeprefix(label).lstrip(': ')}") from None
 
 
@@ -117,7 +109,7 @@ class OpCall:
                 with blaming(f"{op.name}: {parameter}"):
                     self._set_attribute(attr, value, arguments.get("dtype"))
         self.output_counts = op.output_counts(self.value_of)
-        if op.name in _CALLERS:
+        if _CALLERS.fullmatch(op.name):
             self._check_results(chain(*self.functions.values()), "Tout")
         elif op.name in _LOOPS:
             self._check_results(self.functions["body"], "T")
@@ -133,7 +125,7 @@ class OpCall:
             self.name_resource(name)
 
     def name_resource(self, name: str) -> None:
-        self._set_attribute("shared_name", name, None)
+        self._set_attribute("shared_name", name)
 
     def link(self, known: dict[str, bytes], add: Callable[[bytes], None]) -> dict[str, bytes]:
         """Add its functions, as `function.link` does, and return the attributes that call those."""
@@ -175,17 +167,15 @@ class OpCall:
         with blaming(f"{self.op.name}: {port.name}"):
             self.attributes[attr] = attributes.encode(self.op.attrs[attr], value)
 
-    def _set_attribute(self, attr: str, value: object, dtype: DType | None) -> None:
+    def _set_attribute(self, attr: str, value: object, dtype: DType | None = None) -> None:
         definition = self.op.attrs[attr]
         if definition.type == "tensor":  # As in Const, whose value takes the op's `dtype`.
             value = native.prepare_feed(value, dtype, "value")
         is_list = definition.type.startswith("list")
         items: list[Any] = attributes.as_list(value) if is_list else [value]
         if "func" in definition.type:
-            items = list(map(self._function_named, items))
+            items = self.functions[attr] = list(map(self._function_named, items))
         self.attributes[attr] = attributes.encode(definition, items if is_list else items[0])
-        if "func" in definition.type:
-            self.functions[attr] = items
 
     def _function_named(self, name: object) -> object:
         if not (self._library and isinstance(name, str)):

@@ -74,7 +74,8 @@ def link(function: Function, known: dict[str, bytes], add: Callable[[bytes], Non
     # Unlike a test and then a write, setdefault lets only one thread have a name.
     if any(known.setdefault(name, data) != data for name, data in library.items()):
         names = _new_names(library)
-        library = {names[name]: _renamed(data, names) for name, data in library.items()}
+        messages = (protos.parse("FunctionDef", data) for data in library.values())
+        library = library_of(protos.serialize(_rename(message, names)) for message in messages)
         known.update(library)
     for definition in library.values():
         add(definition)
@@ -110,15 +111,10 @@ def _new_names(library: Mapping[str, bytes]) -> dict[str, str]:
     return {name: f"{name}_{digest}" for name in library}
 
 
-def _renamed(data: bytes, names: Mapping[str, str]) -> bytes:
-    definition = protos.parse("FunctionDef", data)
-    _rename(definition, names)
-    return protos.serialize(definition)
-
-
-def _rename(definition: Message, names: Mapping[str, str]) -> None:
+def _rename(definition: Message, names: Mapping[str, str]) -> Message:
     definition.signature.name = names[definition.signature.name]
     _rename_calls(definition.node_def, names)
+    return definition
 
 
 def _rename_calls(nodes: Iterable[Message], names: Mapping[str, str]) -> None:

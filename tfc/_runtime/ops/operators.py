@@ -10,6 +10,7 @@ from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._formats.protos import PartialShape
 
 _Operand = TypeVar("_Operand", bound="Operators")
+SLICE_MASKS = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 _INT64_MAX = 2**63 - 1
 _MOST_INDEX_PARTS = 31  # Each takes a bit of StridedSlice's masks, which are int32.
 
@@ -96,7 +97,7 @@ class Operators:
     def __getitem__(self, key: Any) -> Self:
         """Take integers, slices, None and ``...``, as in NumPy's basic indexing."""
         bounds: list[tuple[int, ...]] = []
-        masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
+        masks = dict.fromkeys(SLICE_MASKS, 0)
         parts = key if isinstance(key, tuple) else (key,)
         for place, part in enumerate(parts):
             if isinstance(part, slice):

@@ -24,7 +24,7 @@ from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph, Operation, Output
 from tfc._runtime.graph.dependencies import function_defs, node_defs, upstream
-from tfc._runtime.graph.operation import raw_ends, raw_graph, raw_operation
+from tfc._runtime.graph.operation import raw_ends, raw_graph
 from tfc._runtime.session.core import SessionCore, ends_of
 
 _STATIC = "HashTable"
@@ -159,7 +159,7 @@ def _tables_among(graph: Graph, operations: Iterable[Operation]) -> dict[str, _T
     makers = [node for node in operations if node.type in _TABLE_OPS or _calls_for_handle(node)]
     functions = function_defs(raw_graph(graph)) if any(map(_calls_for_handle, makers)) else {}
     tables = {}
-    for maker in node_defs(map(raw_operation, makers)):
+    for maker in node_defs(raw_ends(makers)):
         match [node for node in with_bodies([maker], functions) if node.op in _TABLE_OPS]:
             case [node]:
                 codes = node.attr["key_dtype"].type, node.attr["value_dtype"].type
@@ -244,8 +244,7 @@ def asset_setters(core: SessionCore, signatures: Iterable[SignatureSpec]) -> dic
 def _needed_by(graph: Graph, signatures: Iterable[SignatureSpec]) -> set[str]:
     needed: set[str] = set()
     for spec in signatures:
-        fed = ends_of(graph, spec.inputs.values())
-        ends = ends_of(graph, spec.outputs.values())
+        fed, ends = (ends_of(graph, side.values()) for side in (spec.inputs, spec.outputs))
         needed.update(map(name_of, upstream(raw_ends(ends), raw_ends(fed)).operations))
     return needed
 

@@ -142,11 +142,11 @@ def _signature_def(graph: Graph, spec: SignatureSpec) -> Message:
 
 
 def _tensor_info(graph: Graph, key: str, spec: TensorSpec) -> Message:
+    info = functools.partial(protos.new, "TensorInfo")
     if spec.kind == "operation":
-        return protos.new("TensorInfo", name=graph.operation(spec.tensor_names[0]).name)
+        return info(name=graph.operation(spec.tensor_names[0]).name)
     parts = [
-        protos.new(
-            "TensorInfo",
+        info(
             name=output.name,
             dtype=output.dtype.as_datatype_enum,
             tensor_shape=protos.shape_message(output.shape),
@@ -156,16 +156,14 @@ def _tensor_info(graph: Graph, key: str, spec: TensorSpec) -> Message:
     shape = protos.shape_message(spec.shape)
     match spec.kind, parts:
         case "dense", [part]:
-            return protos.new("TensorInfo", name=part.name, dtype=part.dtype, tensor_shape=shape)
+            return info(name=part.name, dtype=part.dtype, tensor_shape=shape)
         case "sparse", [indices, values, dense_shape]:
             names = {
                 "indices_tensor_name": indices.name,
                 "values_tensor_name": values.name,
                 "dense_shape_tensor_name": dense_shape.name,
             }
-            return protos.new(
-                "TensorInfo", coo_sparse=names, dtype=values.dtype, tensor_shape=shape
-            )
+            return info(coo_sparse=names, dtype=values.dtype, tensor_shape=shape)
         case "ragged", [values, *splits] if splits:
             state = [
                 {"tensor_shape_value": shape},
@@ -178,7 +176,7 @@ def _tensor_info(graph: Graph, key: str, spec: TensorSpec) -> Message:
                 "type_state": {"tuple_value": {"values": state}},
             }
             composite = {"type_spec": type_spec, "components": parts}
-            return protos.new("TensorInfo", composite_tensor=composite)
+            return info(composite_tensor=composite)
     raise ValueError(
         f"cannot save {key!r}, a {spec.kind} value of {len(parts)} tensors. A signature holds "
         "dense values of 1, sparse values of 3, and ragged values of 2 or more"
@@ -288,7 +286,9 @@ def _write_parts(
     source = description.path
     replaced = fingerprint.difference(description.files.fingerprint())
     if has_files := {"graph", "assets"}.isdisjoint(replaced):
-        _copy_parts(source, draft)
+        for part in _UNCHANGED_PARTS:
+            if (source / part).exists():
+                copy_contents(source / part, draft / part)
     else:
         _write_graph_in_memory(core, description, draft)
     if saver := _saver_of(core, description):
@@ -303,12 +303,6 @@ def _require_whole_graph(core: SessionCore) -> None:
     """Refuse a graph that has stand-ins for ops that the library lacks."""
     for error in core.obstacles.values():
         raise restated(error, "cannot save the whole graph: ", " model.session.save saves a part.")
-
-
-def _copy_parts(source: Path, draft: Path) -> None:
-    for part in _UNCHANGED_PARTS:
-        if (source / part).exists():
-            copy_contents(source / part, draft / part)
 
 
 def _write_graph_in_memory(core: SessionCore, description: Description, draft: Path) -> None:

@@ -18,7 +18,7 @@ from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph, Output
 from tfc._runtime.graph.dependencies import upstream
 from tfc._runtime.graph.graph import OutputNames, outputs_named
-from tfc._runtime.graph.operation import raw_ends, raw_operation
+from tfc._runtime.graph.operation import raw_ends, raw_output
 from tfc._runtime.session.config import Config, as_config
 from tfc._runtime.session.core import (
     Names,
@@ -301,9 +301,7 @@ class PartialRun:
         tensors = raw_ends(end for end in ends if isinstance(end, Output))
         needed = upstream(tensors, raw_ends(self._feeds)).operations
         controls = {control for operation in needed for control in control_inputs_of(operation)}
-        if awaited := sorted(
-            feed.name for feed in placeholders if raw_operation(feed.operation) in controls
-        ):
+        if awaited := sorted(feed.name for feed in placeholders if raw_output(feed)[0] in controls):
             raise errors.InvalidArgumentError(f"this stage must also feed {quoted(awaited)}")
 
 

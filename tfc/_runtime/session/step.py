@@ -11,7 +11,7 @@ from tfc._formats.dtypes import Kind, kind_of
 from tfc._formats.problems import restated
 from tfc._formats.protos import PartialShape
 from tfc._runtime.graph import Operation, Output
-from tfc._runtime.graph.operation import raw_operation, raw_output
+from tfc._runtime.graph.operation import raw_ends
 from tfc._runtime.session.ledger import Ledger, run_kind
 from tfc._runtime.tensor import Tensor, memory
 
@@ -64,15 +64,10 @@ class ResolvedRun:
             functools.partial(ledger.note, kind),
             lambda: not gives_feeds_away and (gives_opaque or ledger.takes_feeds(kind)),
         )
-        self._raw = session.step(
-            [raw_output(output) for output in self._places],
-            tuple(checks[place] for place in self._places.values()),
-            [raw_output(output) for output in self._computed],
-            [raw_operation(target) for target in targets],
-            hooks,
-        )
-        inputs = [raw_output(feed.output) for feed in feeds]
-        self._encoder = session.step(inputs, checks, [], [], hooks)
+        fed, computed = raw_ends(self._places), raw_ends(self._computed)
+        fed_checks = tuple(checks[place] for place in self._places.values())
+        self._raw = session.step(fed, fed_checks, computed, raw_ends(targets), hooks)
+        self._encoder = session.step(raw_ends(feed.output for feed in feeds), checks, [], [], hooks)
 
     def encode(self, values: tuple[object, ...]) -> tuple[Tensor, ...]:
         """Return the tensors that a run would feed, or raise as it would."""

@@ -9,7 +9,7 @@ from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.description.composite_inputs import Input, whole_inputs
 from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import DType, Kind, kind_of
-from tfc._formats.problems import restated
+from tfc._formats.problems import REFUSALS, restated
 from tfc._formats.suggest import choices, quoted
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import (
@@ -26,13 +26,6 @@ from tfc._runtime.tensor.shapes import fits
 
 Parts: TypeAlias = dict[str, tuple[object, ...]]
 """For each input, a value for each of its tensors."""
-
-REFUSALS = (TypeError, OverflowError, ValueError)
-
-
-def relabelled(error: Exception, message: str) -> Exception:
-    """Return an error of the same built-in kind as one of `REFUSALS`, with another text."""
-    return next(kind for kind in REFUSALS if isinstance(error, kind))(message)
 
 
 def check_known(spec: SignatureSpec, names: Collection[Any]) -> None:

@@ -2,8 +2,8 @@
 
 from tfc._capi.calls import check_hooks
 
-# The extension needs the hooks that these three register.
-from tfc._runtime.tensor import adapt, elements, refusals  # noqa: F401
+# The extension needs the hooks that these two register.
+from tfc._runtime.tensor import encoding, refusals  # noqa: F401
 from tfc._runtime.tensor.tensor import Tensor
 
 __all__ = ["Tensor"]

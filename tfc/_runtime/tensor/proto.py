@@ -13,7 +13,7 @@ from tfc._formats import dtypes, protos
 from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._formats.protos import Message
 from tfc._runtime.tensor import memory
-from tfc._runtime.tensor.elements import element_size
+from tfc._runtime.tensor.encoding import element_size
 from tfc._runtime.tensor.refusals import opaque_error
 from tfc._runtime.tensor.shapes import Shape, as_shape
 

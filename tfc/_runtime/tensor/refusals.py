@@ -4,7 +4,7 @@ import functools
 import platform
 import reprlib
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tfc._formats import dtypes, versions
 from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._formats.problems import problem_of, restated, with_fields
 from tfc._formats.protos import PartialShape
-from tfc._runtime.tensor.elements import limits_of
+from tfc._runtime.tensor.encoding import limits_of
 from tfc._runtime.tensor.shapes import fits
 from tfc.errors import BugError
 
@@ -38,22 +38,33 @@ class InputLabel(str):
         return label
 
 
+class Place(NamedTuple):
+    """Where a value is. As text, it is such as ``input 'x': value[0][2]``."""
+
+    label: str | None
+    position: Position
+
+    def __str__(self) -> str:
+        return (self.label or "value") + "".join(f"[{index}]" for index in self.position)
+
+    def inside(self, leaf: object, index: int) -> "Place":
+        """Return the place of the element at a flat `index`, if `leaf` is an array."""
+        inner = np.unravel_index(index, leaf.shape) if isinstance(leaf, np.ndarray) else ()
+        return Place(self.label, (*self.position, *map(int, inner)))
+
+
 def _about_value(word: Callable[..., Exception]) -> Callable[..., Exception]:
-    """Make a hook of a function that words an error about the value at a label and a position."""
+    """Make a hook of a function that words an error about the value at a `Place`."""
 
     @functools.wraps(word)
     def hook(label: str | None, position: Position, details: object) -> Exception:
-        error = word(label, position, details)
+        error = word(Place(label, position), details)
         if isinstance(label, InputLabel):
             row = position[0] if label.has_rows and position else None
             vars(error).update(input=label.input, row=row, hint=problem_of(error).hint)
         return error
 
     return native_hook(hook)
-
-
-def _name(label: str | None, position: Position) -> str:
-    return (label or "value") + "".join(f"[{index}]" for index in position)
 
 
 def _show(value: object) -> str:
@@ -66,83 +77,71 @@ def _show(value: object) -> str:
     return reprlib.repr(value)
 
 
-def _position_in(leaf: object, index: int) -> Position:
-    if not isinstance(leaf, np.ndarray):
-        return ()
-    return tuple(map(int, np.unravel_index(index, leaf.shape)))
+@_about_value
+def located_error(place: Place, refusal: Exception) -> Exception:
+    return restated(refusal, f"{place} ")
 
 
 @_about_value
-def located_error(label: str | None, position: Position, refusal: Exception) -> Exception:
-    return restated(refusal, f"{_name(label, position)} ")
-
-
-@_about_value
-def ragged_error(
-    label: str | None, position: Position, details: tuple[int | Position, Position]
-) -> Exception:
+def ragged_error(place: Place, details: tuple[int | Position, Position]) -> Exception:
     found, shape = details
     has = f"has length {found}" if isinstance(found, int) else f"has shape {found}"
-    wanted = shape[len(position) :]
+    wanted = shape[len(place.position) :]
     return ValueError(
-        f"{_name(label, position)} {'is a scalar' if found == () else has}, but the elements "
+        f"{place} {'is a scalar' if found == () else has}, but the elements "
         f"before it {f'have shape {wanted}' if wanted else 'are scalars'}; "
         "a tensor cannot be ragged"
     )
 
 
 @_about_value
-def length_error(label: str | None, position: Position, length: int) -> Exception:
+def length_error(place: Place, length: int) -> Exception:
     return ValueError(
-        f"{_name(label, position)} gave its length as {length}, but has another number of "
+        f"{place} gave its length as {length}, but has another number of "
         "items, or changed size while it was being encoded"
     )
 
 
 @_about_value
-def rank_error(label: str | None, position: Position, limit: int) -> Exception:
+def rank_error(place: Place, limit: int) -> Exception:
     return ValueError(
-        f"{_name(label, position)} is nested deeper than the largest rank, {limit}, "
-        "or contains itself"
+        f"{place} is nested deeper than the largest rank, {limit}, or contains itself"
     )
 
 
 @_about_value
-def mixture_error(label: str | None, position: Position, details: tuple[object, int]) -> Exception:
+def mixture_error(place: Place, details: tuple[object, int]) -> Exception:
     value, first_kind = details
     return TypeError(
-        f"{_name(label, position)} is {_show(value)}, among "
+        f"{place} is {_show(value)}, among "
         f"{_KIND_NAMES.get(Kind(first_kind), 'numbers')}. Strings, bools and numbers do not mix, "
         "except that bools are 0 and 1 when a numeric dtype is given"
     )
 
 
 @_about_value
-def no_dtype_error(label: str | None, position: Position, array: Any) -> Exception:
+def no_dtype_error(place: Place, array: Any) -> Exception:
     return TypeError(
-        f"{_name(label, position)} has the dtype {array.dtype}, which TensorFlow lacks; "
-        "pass a dtype to round it to"
+        f"{place} has the dtype {array.dtype}, which TensorFlow lacks; pass a dtype to round it to"
     )
 
 
 @_about_value
-def wrong_type_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
+def wrong_type_error(place: Place, leaf: Leaf) -> Exception:
     value, index, dtype = leaf
-    name = _name(label, position)
     if isinstance(value, np.ndarray) and value.dtype.kind == "T" and dtype is dtypes.string:
-        return ValueError(f"{_name(name, _position_in(value, index))} is a missing string")
+        return ValueError(f"{place.inside(value, index)} is a missing string")
     is_array = isinstance(value, np.ndarray | np.generic)
     is_float = value.dtype.kind == "f" if is_array else isinstance(value, float)
     remedy = "; round it to an integer first" * (is_float and kind_of(dtype) is Kind.INTEGER)
-    return TypeError(f"{name} is {_show(value)}, which does not convert to {dtype}{remedy}")
+    return TypeError(f"{place} is {_show(value)}, which does not convert to {dtype}{remedy}")
 
 
 @_about_value
-def range_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
+def range_error(place: Place, leaf: Leaf) -> Exception:
     value, index, dtype = leaf
-    inner = _position_in(value, index)
-    name = _name(label, position + inner)
-    culprit = value[inner] if isinstance(value, np.ndarray) else value
+    name = place.inside(value, index)
+    culprit = value.flat[index] if isinstance(value, np.ndarray) else value
     limits = limits_of(dtype)
     low, high = limits.min, limits.max
     span = f"{low} to {high}" if kind_of(dtype) is Kind.INTEGER else f"±{float(high):.8g}"
@@ -150,9 +149,9 @@ def range_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
 
 
 @_about_value
-def text_error(label: str | None, position: Position, leaf: Leaf) -> Exception:
+def text_error(place: Place, leaf: Leaf) -> Exception:
     value, index, _ = leaf
-    name = _name(label, position + _position_in(value, index))
+    name = place.inside(value, index)
     try:
         if isinstance(value, str):  # An array can hold numbers that no str can.
             str.encode(value)

@@ -17,7 +17,7 @@ from tfc._formats import dtypes
 from tfc._formats.dtypes import DType, DTypeLike, Kind, as_dtype, kind_of
 from tfc._formats.pickles import FORMAT, check_format
 from tfc._runtime.tensor import memory, proto, shapes, summary
-from tfc._runtime.tensor.elements import element_size
+from tfc._runtime.tensor.encoding import element_size
 from tfc._runtime.tensor.shapes import Shape, ShapeLike
 
 _DLPACK_CPU = (1, 0)
@@ -204,9 +204,8 @@ class Tensor(native.TensorBase, ValueProtocols, NDArrayOperatorsMixin):
         if isinstance(other, native.HandleBase):
             raise TypeError("the memory of an EagerTensor is hidden; pass a Tensor or an array")
         if not isinstance(other, Tensor):
-            return self.dtype is not dtypes.string and np.shares_memory(
-                memory.flat_view(self), other
-            )
+            is_copy = self.dtype is dtypes.string  # An array of strings never views its tensor.
+            return not is_copy and np.shares_memory(memory.flat_view(self), other)
         ours, theirs = native.data_address(self), native.data_address(other)
         return max(ours, theirs) < min(ours + self.nbytes, theirs + other.nbytes)
 

@@ -101,6 +101,7 @@ def _fill(step: Step, shape: Value, *element: Value) -> Value:
     StaticRegexFullMatch StaticRegexReplace StringLength StringLower StringStrip StringToHashBucket
     StringToHashBucketFast StringToHashBucketStrong StringToNumber StringUpper Tan Tanh
     UnicodeScript UnicodeTranscode ZerosLike FakeQuantWithMinMaxVars RegexFullMatch RegexReplace
+    DecodeCSV
 """)
 def _unary(step: Step, x: Value, *settings: Value) -> Value:
     require_shared(*settings)

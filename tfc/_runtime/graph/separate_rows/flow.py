@@ -57,7 +57,7 @@ class Walk:
             doubts = self._pass(program, facts, fed)
             for step, earlier in zip(loops, before, strict=True):
                 facts[step.name, 0] = _merged(step, [earlier, facts[step.name, 0]])
-            if all(map(_agree, before, (facts[step.name, 0] for step in loops))):
+            if [*map(_summary, before)] == [_summary(facts[step.name, 0]) for step in loops]:
                 effects = [doubts[name] for name in program.effects if name in doubts]
                 return [facts[port] for port in program.results], effects
         return [unsettled := mixed(loops[0], ())] * len(program.results), [unsettled]
@@ -155,7 +155,7 @@ class Walk:
             if doubts := doubts + more + [x for x in results if isinstance(x, Mixed)]:
                 return Mixed(step.op, (), to_blame(x.origin for x in doubts))
             merged = [_merged(step, pair) for pair in zip(variables, results, strict=True)]
-            if all(map(_agree, variables, merged)):
+            if [*map(_summary, variables)] == [*map(_summary, merged)]:
                 return merged
             variables = merged
         return mixed(step, ())
@@ -203,11 +203,8 @@ def _merged(step: Step, facts: Sequence[Fact]) -> Fact:
         return mixed(step, ())
 
 
-def _agree(first: Fact, second: Fact) -> bool:
-    return _summary(first) == _summary(second)
-
-
 def _summary(fact: Fact) -> object:
+    """Return what must stay the same from one pass to the next, for a loop to have settled."""
     if isinstance(fact, Mixed):
         return fact.is_unreachable
     return fact.shape, fact.role, fact.into, None if fact.known is None else fact.listed()

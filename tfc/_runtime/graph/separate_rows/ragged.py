@@ -77,6 +77,11 @@ def _into(x: Value, role: Role) -> Count:
     return x.into
 
 
+def _picked(x: Value, sizes: Sequence[Any]) -> Value:
+    """Return some of the rows of `x`. They still point where they did, but lose a known sum."""
+    return shaped(sizes, x.role, x.into if x.role in _POINTING else None)
+
+
 def _sparse(step: Step, rows: Count, count: Count, rank: int) -> list[Value]:
     """Return the parts of a sparse tensor that is as wide as its longest row."""
     longest = mixed(step, (), is_sure=True)
@@ -115,12 +120,6 @@ def _parse(step: Step, examples: Value, *settings: Value) -> list[Fact]:
         *(shaped([count]) for count in counts),
         *(splits_of(rows, count) for count in counts),
     ]
-
-
-@rule("DecodeCSV")
-def _decode_fields(step: Step, lines: Value, *defaults: Value) -> Value:
-    require_shared(*defaults)
-    return Value(lines.shape)
 
 
 @rule("DecodeRaw DecodePaddedRaw")
@@ -304,7 +303,7 @@ def _gather(step: Step, x: Value, places: Value, *axis: Value) -> Value:
         return splits_of(_count(places, Role.SPLITS), _into(x, Role.SPLITS))
     require(x.role is Role.PLAIN or (x.role in _POINTING and len(places.sizes) == 1))
     _count(places, Role.POSITIONS)
-    return shaped([*places.sizes, *x.sizes[1:]], x.role, x.into if x.role in _POINTING else None)
+    return _picked(x, [*places.sizes, *x.sizes[1:]])
 
 
 @rule_for_roles("GatherNd")
@@ -339,8 +338,7 @@ def _repeat(step: Step, tiled: Fact, places: Fact, axis: Fact) -> Fact:
                     ones = once, stride, *others
                     require(all(isinstance(n, Value) and n.is_only(1) for n in ones))
                     require(x.role in (Role.PLAIN, Role.POSITIONS) and same(x.sizes[0], rows))
-                    into = x.into if x.role is Role.POSITIONS else None
-                    return shaped([total, *x.sizes[2:]], x.role, into)
+                    return _picked(x, [total, *x.sizes[2:]])
     raise UnprovenError
 
 
@@ -366,9 +364,8 @@ def _gather_rows(step: Step, *inputs: Value) -> list[Value]:
 def _deal(step: Step, x: Value, choices: Value) -> list[Value]:
     require(x.role in (Role.PLAIN, Role.POSITIONS) and len(choices.sizes) == 1)
     require(same(_count(x, x.role), _count(choices)))
-    into = x.into if x.role is Role.POSITIONS else None
     shares = (Count((choices, place, step.outputs)) for place in range(step.outputs))
-    return [shaped([share, *x.sizes[1:]], x.role, into) for share in shares]
+    return [_picked(x, [share, *x.sizes[1:]]) for share in shares]
 
 
 @rule_for_roles("DynamicStitch ParallelDynamicStitch")

@@ -31,6 +31,7 @@ from tfc._runtime.graph.separate_rows.values import (
     same,
     to_blame,
 )
+from tfc._runtime.ops.operators import SLICE_MASKS
 from tfc._runtime.tensor import Tensor, proto
 
 Port: TypeAlias = tuple[str, int]
@@ -265,15 +266,11 @@ WHOLE = Cut(slice(None, None, 1))
 
 def index_of(step: Step, rank: int, begin: Value, end: Value, strides: Value) -> list[Cut]:
     """Return a cut for each axis of a tensor of this `rank`, with the new axes among them."""
-    masks = {
-        kind: step[f"{kind}_mask"].i
-        for kind in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
-    }
+    masks = {kind: step[f"{kind}_mask"].i for kind in SLICE_MASKS}
     cuts: list[Cut] = []
     gap = None
-    for place, bounds in enumerate(
-        zip(begin.listed(), end.listed(), strides.listed(), strict=True)
-    ):
+    parts = zip(begin.listed(), end.listed(), strides.listed(), strict=True)
+    for place, (start, stop, stride) in enumerate(parts):
         has = {kind for kind, mask in masks.items() if mask >> place & 1}
         if "ellipsis" in has:
             gap = len(cuts)
@@ -281,13 +278,11 @@ def index_of(step: Step, rank: int, begin: Value, end: Value, strides: Value) ->
             cuts.append(Cut(None))
         elif "shrink_axis" in has:
             require("begin" not in has)
-            cuts.append(Cut(bounds[0] or 0, bounds[0] is not None))
+            cuts.append(Cut(start or 0, start is not None))
         else:
-            given = {
-                k: b for k, b in zip(("begin", "end", "step"), bounds, strict=True) if k not in has
-            }
-            index = slice(given.get("begin"), given.get("end"), given["step"])
-            cuts.append(Cut(index, None not in given.values()))
+            ends = {kind: n for kind, n in (("begin", start), ("end", stop)) if kind not in has}
+            index = slice(ends.get("begin"), ends.get("end"), stride)
+            cuts.append(Cut(index, None not in (*ends.values(), stride)))
     missing = rank - sum(cut.index is not None for cut in cuts)
     require(missing >= 0)
     gap = len(cuts) if gap is None else gap

@@ -259,9 +259,8 @@ def either(first: Value, second: Value) -> Value:
         return second
     if first.known is not None and second.known is not None and first.shape == second.shape:
         pairs = zip(first.listed(), second.listed(), strict=True)
-        return holding(
-            np.array([_either(*pair) for pair in pairs], object).reshape(first.known.shape)
-        )
+        elements = np.array([_either(*pair) for pair in pairs], object)
+        return holding(elements.reshape(first.known.shape))
     require(first.role is second.role and first.role is not Role.SIZES)
     into = first.into if same(first.into, second.into) else None
     require(into or first.role in (Role.PLAIN, Role.ALL, Role.OWN))
