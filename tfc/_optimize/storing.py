@@ -87,7 +87,7 @@ def unpickled(
         raise pickle.UnpicklingError("this optimised signature needs a newer tfc")
     hide_weights(message := protos.parse("GraphDef", graph_def))
     spec = record.completed(SignatureSpec(*signature))
-    written = WrittenGraph(Graph.from_graph_def(protos.serialize(message)), *rest)
+    written = WrittenGraph(Graph.from_graph_def(message), *rest)
     with contextlib.closing(open_written(written, config)) as core:
         plain = record._replace(plan=Plan())
         return Runner(_reopened(core, spec, record) or _opened(core, spec, plain), spec)

@@ -9,11 +9,12 @@ from tfc._data.mixing import Mixing, mixing_of
 from tfc._data.stacking import join, row_form, split, takes_any_batch
 from tfc._formats.description import TensorSpec
 from tfc._formats.description.specs import summary_of
+from tfc._formats.problems import REFUSALS
 from tfc._model.batching.batcher import Batcher, Job, Limits
 from tfc._model.batching.calls import run_off_loop
 from tfc._runtime.session import Trace
 from tfc._runtime.signature import Results, Runner
-from tfc._runtime.signature.inputs import REFUSALS, encode
+from tfc._runtime.signature.inputs import encode
 from tfc._runtime.tensor import Tensor
 
 
