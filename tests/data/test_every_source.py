@@ -152,7 +152,7 @@ def test_a_batch_size_vouches_only_for_what_is_unknown(caplog, output, size, siz
     graph.ops.Roll(x, 1, 1, name="unknown")
     graph.ops.Sub(x, graph.ops.Mean(x, 0), name="mixed")
     Path("graph.pb").write_bytes(graph.to_graph_def())
-    signature = tfc.load("graph.pb").signature(inputs={"x": "x"}, outputs={"y": output})
+    signature = tfc.load("graph.pb").prune({"x": "x:0"}, {"y": f"{output}:0"})
     rows = {"x": [[1, 2], [3, 4], [5, 6]]}
     with caplog.at_level(logging.WARNING, "tfc.batching"):
         assert [len(batch["y"]) for batch in signature.batches(rows, size)] == sizes
