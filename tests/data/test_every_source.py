@@ -131,6 +131,25 @@ def test_the_only_column_is_offered_for_a_string_input(loaded):
     assert ast.literal_eval(str(refusal.value).partition("columns=")[2]) == {"text": "review"}
 
 
+def test_each_column_of_text_is_offered_for_a_string_input(loaded):
+    with pytest.raises(TypeError) as refusal:
+        loaded("strings").default_signature.score({"id": [1], "title": ["a"], "review": ["b"]})
+    offers = map(ast.literal_eval, re.findall("columns=(.*)", str(refusal.value)))
+    assert list(offers) == [{"text": "title"}, {"text": "review"}]
+
+
+def test_an_example_in_an_option_cannot_misspell_a_feature(command, models):
+    def run(features):
+        value = json.dumps([{"example": {"age": 1, "Height": 2.0, **features}}])
+        return command("run", models("estimator"), "--fetch=scores", "--input", value)
+
+    refused = run({})
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "'Height', but takes 'height'" in refused.stderr
+    pasted = json.loads("{" + refused.stderr.rpartition("pass ")[2] + "}")
+    assert json.loads(run(pasted).stdout) == {"scores": [[2.5]]}
+
+
 def test_a_later_file_of_a_dataset_cannot_misspell_a_feature(loaded):
     save(pa.table({"age": [1], "height": [2.0]}), "in/a.parquet")
     save(pa.table({"age": [1], "Height": [2.0]}), "in/b.parquet")
@@ -141,21 +160,21 @@ def test_a_later_file_of_a_dataset_cannot_misspell_a_feature(loaded):
 @pytest.mark.parametrize(
     ("output", "size", "sizes", "line"),
     [
-        ("unknown", None, [1, 1, 1], "is not batched"),
+        ("unknown", None, [1, 1, 1], "give a batch size"),
         ("unknown", 2, [2, 1], "on your word"),
         ("mixed", 2, [1, 1, 1], "is not batched"),
     ],
 )
 def test_a_batch_size_vouches_only_for_what_is_unknown(caplog, output, size, sizes, line):
     graph = tfc.Graph()
-    x = graph.ops.Placeholder(dtype=tfc.float32, shape=[None, 2], name="x")
-    graph.ops.Roll(x, 1, 1, name="unknown")
+    x = graph.ops.Placeholder(dtype=tfc.float32, shape=[None, 3], name="x")
+    graph.ops.Cross(x, graph.ops.Square(x), name="unknown")
     graph.ops.Sub(x, graph.ops.Mean(x, 0), name="mixed")
     Path("graph.pb").write_bytes(graph.to_graph_def())
     signature = tfc.load("graph.pb").prune({"x": "x:0"}, {"y": f"{output}:0"})
-    rows = {"x": [[1, 2], [3, 4], [5, 6]]}
+    rows = {"x": [[1, 0, 2], [2, 1, 0], [0, 2, 1]]}
     with caplog.at_level(logging.WARNING, "tfc.batching"):
         assert [len(batch["y"]) for batch in signature.batches(rows, size)] == sizes
     assert line in caplog.text
-    expected = [[0, 0]] * 3 if output == "mixed" else [[2, 1], [4, 3], [6, 5]]
+    expected = [[0, 0, 0]] * 3 if output == "mixed" else [[0, -2, 0], [0, 0, -2], [-2, 0, 0]]
     assert signature.score(rows, batch_size=size).read_all()["y"].to_pylist() == expected

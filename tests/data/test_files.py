@@ -3,6 +3,7 @@
 import csv
 import datetime
 import json
+import random
 from decimal import Decimal
 from pathlib import Path
 
@@ -14,7 +15,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support import run_python, run_tfc
-from tfc._data.files import job
 
 FORMATS = ["parquet", "csv", "tsv", "arrow", "jsonl"]
 ROWS = pa.table({"id": ["007", 'b,\n"', "é"], "w": [8, 9, 4], "h": [2.0, 3.0, 1.0], "z": [0] * 3})
@@ -124,13 +124,15 @@ def test_a_bad_row_in_a_folder_is_named_within_its_file(run_rows):
     assert message.startswith("tfc: in/b.parquet, row 1, column 'x': ")
 
 
-def test_a_large_result_fills_several_files_of_a_folder(run_rows, monkeypatch):
-    monkeypatch.setattr(job, "_PART_BYTES", 1000)
-    rows = pa.table({"x": range(150_000)})
-    pq.write_table(rows, "in.parquet")
-    assert run_rows("affine", "in.parquet", "--keep=x", "--output=out/") == ("", "")
-    assert len(list(Path("out").iterdir())) == 3
-    assert load("out")["x"] == list(range(150_000))
+def test_a_large_result_fills_several_files_of_a_folder(run_rows):
+    noise = random.Random(0).randbytes(1 << 20)  # It does not compress.
+    rows = pa.table({"x": range(320), "blob": [b"%d" % row + noise for row in range(320)]})
+    pq.write_table(rows, "in.parquet", compression="none", row_group_size=8)
+    assert run_rows("affine", "in.parquet", "--keep=x,blob", "--output=out/") == ("", "")
+    assert len(files := list(Path("out").iterdir())) == 2
+    assert pq.read_table("out", columns=["x"])["x"].to_pylist() == list(range(320))
+    for file in [*files, Path("in.parquet")]:
+        file.unlink()
 
 
 @pytest.mark.parametrize("target", ["parquet", "arrow"])

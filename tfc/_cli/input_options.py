@@ -35,7 +35,18 @@ def read_inputs(options: Sequence[str], runner: Runner) -> dict[str, Any]:
         with json_values.naming_input(name, remark_on(inputs[name])):
             shaped = as_only_string(value, spec) if isinstance(value, bytes) else value
             given[name] = json_values.encode(shaped, spec)
+            if runner.parses_examples:
+                _check_examples(value, spec, runner)
     return given
+
+
+def _check_examples(value: object, spec: TensorSpec, runner: Runner) -> None:
+    """Refuse a misspelt feature, in place of which the model would take a default."""
+    from tfc._data.selection import Selection
+
+    selection = Selection(runner, wording=lambda _, more: ", ".join(f'"{k}": []' for k in more))
+    for features in dict.fromkeys(json_values.example_features(value)):
+        selection.check_features(spec, features)
 
 
 def split(option: str, names: Collection[str]) -> tuple[str | None, str]:

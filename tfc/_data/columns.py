@@ -9,9 +9,9 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from tfc._runtime.eager import eager_op
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor, encode_part, is_row, items_of
 from tfc._runtime.tensor.proto import example
+
+_Item = TypeVar("_Item")
 
 MISSING = "value is missing (null); fill or drop them first"
 FULL_BATCH_BYTES = 16 << 20
@@ -73,6 +75,45 @@ def naming_column(column: str, rows: range) -> Iterator[None]:
         yield
     except REFUSALS as error:
         raise RowError(rows, error, [column]) from None
+
+
+@contextmanager
+def failing_last(items: Iterable[_Item]) -> Iterator[Iterator[_Item]]:
+    """Yield `items` up to a failure, and raise that after the block, so no earlier row is lost."""
+    failures = []
+
+    def until_failure() -> Iterator[_Item]:
+        try:
+            yield from items
+        except Exception as error:
+            failures.append(error)
+
+    yield until_failure()
+    if failures:
+        raise failures.pop()
+
+
+def in_halves(attempt: Callable[[range], _Item], rows: range) -> Iterator[_Item]:
+    """Yield ``attempt(rows)``, or that of each half if it is refused, down to the bad row."""
+    try:
+        found = attempt(rows)
+    except ValueError:
+        if not (half := len(rows) // 2):
+            raise
+    else:
+        yield found
+        return
+    yield from in_halves(attempt, rows[:half])
+    yield from in_halves(attempt, rows[half:])
+
+
+def has(table: object, *names: str) -> bool:
+    """Look for attributes on the class, since some tables give a column for any name."""
+    return all(hasattr(type(table), name) for name in names)
+
+
+def is_pandas(table: object) -> bool:
+    return has(table, "iloc", "columns")
 
 
 class Chunk(abc.ABC):
@@ -134,11 +175,10 @@ def column_for(binding: Binding, chunk: Chunk, rows: range, may_pad: bool) -> An
     if len(names) > 1:
         return in_declared_shape(chunk.side_by_side(names, rows, spec), spec)
     cells = chunk.cells(names[0], rows, spec)
-    if binding.check_example and type(cells) is list:
-        for cell in cells:
-            if type(cell) is dict and isinstance(features := cell.get("example"), dict):
-                binding.check_example(tuple(features))
     column = _decoded(cells, spec)
+    if binding.check_example:
+        for features in json_values.example_features(cells):
+            binding.check_example(features)
     return _as_sparse(column, spec, may_pad) if spec.kind == "sparse" else column
 
 

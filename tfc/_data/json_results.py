@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfc._data.json_text import Numeral
+from tfc._data.stacking import sparse_by_row
 from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import Kind, kind_of
 from tfc._runtime.tensor import Tensor
@@ -49,14 +50,12 @@ def by_row(
         return
     members: dict[str, Iterable[str]] = dict(kept or {})
     for name, value in results.items():
-        is_sliced = name not in whole and not isinstance(value, SparseTensor)
-        members[name] = (
-            _pieces(value[0])
-            if is_sliced
-            else _pieces(value)
-            if name in whole
-            else row_texts(value)
-        )
+        if name in whole:
+            members[name] = _pieces(value)
+        else:
+            members[name] = (
+                row_texts(value) if isinstance(value, SparseTensor) else _pieces(value[0])
+            )
     yield b"{"
     for index, (name, pieces) in enumerate(members.items()):
         yield f"{', ' * bool(index)}{_quote(name)}: ".encode()
@@ -72,9 +71,10 @@ def _pieces(value: Any) -> Iterator[str]:
     step = _PIECE_ELEMENTS * len(value) // value.size
     for start in range(0, len(value), step or 1):
         yield ", " if start else "["
-        yield from (
-            [value_text(value[start : start + step])[1:-1]] if step else _pieces(value[start])
-        )
+        if step:
+            yield value_text(value[start : start + step])[1:-1]
+        else:
+            yield from _pieces(value[start])
     yield "]"
 
 
@@ -111,7 +111,7 @@ def object_texts(columns: Mapping[str, list[str]]) -> list[str]:
 
 
 def value_text(value: Any, as_b64: bool = False) -> str:
-    """With `as_b64`, the strings of a dense value are all base64, and not only the binary ones."""
+    """Return a result as JSON. With `as_b64`, a dense value's text is base64 like its bytes."""
     if isinstance(value, SparseTensor):
         return object_texts({part: [value_text(getattr(value, part))] for part in SPARSE_PARTS})[0]
     if isinstance(value, Tensor) and not value.shape:
@@ -124,7 +124,7 @@ def value_text(value: Any, as_b64: bool = False) -> str:
 
 def row_texts(value: Tensor | RaggedTensor | SparseTensor, as_b64: bool = False) -> list[str]:
     if isinstance(value, SparseTensor):
-        return _sparse_rows(value)
+        return object_texts({name: row_texts(part) for name, part in sparse_by_row(value).items()})
     if isinstance(value, RaggedTensor):
         return _lists(row_texts(value.values), value.row_splits.tolist())
     if text := _numbers(value):
@@ -139,9 +139,8 @@ def row_texts(value: Tensor | RaggedTensor | SparseTensor, as_b64: bool = False)
 def _numbers(tensor: Tensor) -> str | None:
     """Return the text of a whole tensor, if it is of the common kind that orjson can write."""
     if (
-        not orjson
+        not (orjson and tensor.size)
         or kind_of(tensor.dtype) > Kind.REAL
-        or not tensor.size
         or tensor.ndim > _MOST_AXES
     ):
         return None
@@ -152,18 +151,6 @@ def _numbers(tensor: Tensor) -> str | None:
         return text
     names = _floats(array[~np.isfinite(array)])  # It writes each of them as null.
     return text.replace("null", "%s") % tuple(names)
-
-
-def _sparse_rows(value: SparseTensor) -> list[str]:
-    order = np.argsort(value.indices.numpy()[:, 0], kind="stable")
-    indices, values = value.indices.numpy()[order], value.values.numpy()[order]
-    bounds = np.searchsorted(indices[:, 0], np.arange(len(value) + 1)).tolist()
-    parts = {
-        "indices": _lists(row_texts(Tensor(indices[:, 1:])), bounds),
-        "values": _lists(row_texts(Tensor(values, value.dtype)), bounds),
-        "dense_shape": [str(list(value.shape[1:]))] * len(value),
-    }
-    return object_texts(parts)
 
 
 def _lists(items: list[str], bounds: Iterable[int]) -> list[str]:

@@ -1,6 +1,7 @@
 """Parsing JSON, and refusing what Python's parser would silently change.
 
-They stay text, and are parsed a piece at a time whenever they are read.
+Long lists would take many times their size as objects. So they stay text, and are parsed a piece
+at a time whenever they are read.
 """
 
 import contextlib
@@ -70,7 +71,7 @@ _LONG_EXPONENT = re.compile(rb"e(?<=0e)\+?000")  # A pattern is quick if it star
 
 
 def _may_overflow(data: bytes) -> bool:
-    """jiter makes infinity of a number that is too large. That takes a long one, or exponent."""
+    """Look for a long number or exponent, of which jiter might make infinity."""
     outline = data.translate(_DIGITS_TO_ZERO)
     return _LONG_NUMBER in outline or bool(_LONG_EXPONENT.search(outline))
 
@@ -97,7 +98,7 @@ def parse_each(texts: list[bytes], parse_odd: Callable[[bytes], Any] = parse) ->
 
 def parse_exactly(data: bytes) -> Any:
     """Do what `parse` does, but give a Numeral for each number that it would round."""
-    return _parse_carefully(data, _EXACT)
+    return _parse_carefully(data, _EXACT)  # Even with lossless floats, jiter reads -0 as 0.
 
 
 def _parse_carefully(data: bytes, decoder: json.JSONDecoder = _CAREFUL) -> Any:
@@ -125,7 +126,7 @@ _STEPS[[ord("["), ord("]")]] = 1, -1
 
 
 class LongList(Sequence[Any]):
-    """Raises ValueError unless `text`, the inside of a list with no objects, is JSON."""
+    """A list with no objects, kept as the `text` inside its brackets, which must be JSON."""
 
     def __init__(self, text: memoryview, parser: Parser, level: int = 0) -> None:
         bounds = [-1, *_some_commas(text), len(text)]

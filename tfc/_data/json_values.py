@@ -16,15 +16,11 @@ from tfc._runtime.signature import Runner
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
 from tfc._runtime.tensor.proto import example
 
-_BINARY, _EXAMPLE, _COMPLEX = {"b64"}, {"example"}, {"real", "imag"}
 _SPARSE, _RAGGED = set(SPARSE_PARTS), {"values", "row_splits"}
+_FORMS = ({"b64"}, {"example"}, {"real", "imag"}, _SPARSE, _RAGGED)
+"""The keys of each object that stands for one value."""
+_ANY_KEY = set().union(*_FORMS)
 _STRINGS = {str, bytes}
-_ANY_KEY = _BINARY | _EXAMPLE | _COMPLEX | _SPARSE | _RAGGED
-
-
-def is_value(members: dict[str, Any]) -> bool:
-    """Tell whether a JSON object has the keys of one value."""
-    return members.keys() in (_BINARY, _EXAMPLE, _COMPLEX, _SPARSE, _RAGGED)
 
 
 def holds_inputs(value: object, runner: Runner) -> bool:
@@ -32,8 +28,17 @@ def holds_inputs(value: object, runner: Runner) -> bool:
     return isinstance(value, dict) and (
         _ANY_KEY.isdisjoint(value)
         or value.keys() <= runner.spec.inputs.keys()
-        or not is_value(value)
+        or value.keys() not in _FORMS
     )
+
+
+def example_features(value: object) -> Iterator[tuple[str, ...]]:
+    """Yield the feature names of each ``{"example": {...}}`` within lists."""
+    if isinstance(value, list) and not _STRINGS.issuperset(map(type, value)):
+        for item in value:
+            yield from example_features(item)
+    elif isinstance(value, dict) and isinstance(features := value.get("example"), dict):
+        yield tuple(features)
 
 
 @contextmanager
@@ -114,18 +119,16 @@ def _without_objects(value: Any) -> Any:
 
 
 def _element_of(members: dict[str, Any]) -> bytes | complex:
-    match members:
-        case {"b64": str(text), **others} if not others:
+    match members, len(members):
+        case {"b64": str(text)}, 1:
             letters = "".join(text.split())  # Encoders may break lines, or leave out the padding.
             try:
                 return base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True)
             except ValueError as error:
                 raise ValueError(f"{reprlib.repr(text)} is not base64: {error}") from None
-        case {"example": dict(features), **others} if not others:
+        case {"example": dict(features)}, 1:
             return example({name: _without_objects(item) for name, item in features.items()})
-        case {"real": int() | float() as real, "imag": int() | float() as imag, **others} if (
-            not others
-        ):
+        case {"real": int() | float() as real, "imag": int() | float() as imag}, 2:
             return complex(real, imag)
     raise ValueError(
         f"{reprlib.repr(members)} is not an element; the objects that are have the form "

@@ -16,6 +16,7 @@ log = logging.getLogger("tfc.batching")
 
 _MOST_SHAPES = 1024
 _APART = "the signature %r is not batched, since %s"
+_UNPROVEN = _APART + ". If you know that its rows stay apart, give a batch size"
 _ON_TRUST = "the signature %r is batched on your word, as you gave a batch size, although %s"
 
 _known: "WeakKeyDictionary[Graph, dict[object, Mixing]]" = WeakKeyDictionary()
@@ -59,10 +60,11 @@ class Mixing:
         """Tell whether no rows may share a run, whatever their shapes."""
         return not self._by_shapes and self._report(self._general)
 
-    def mixes(self, feeds: Mapping[str, object], is_vouched_for: bool = False) -> bool:
+    def mixes(self, feeds: Mapping[str, object], is_vouched_for: bool | None = None) -> bool:
         """Tell whether rows of the shapes in `feeds` must run apart.
 
         If the user has vouched for them, they must only where the graph shows that they meet.
+        That is None where the user has no way to.
         """
         if not self._by_shapes:
             return self._report(self._general, is_vouched_for)
@@ -72,11 +74,13 @@ class Mixing:
             shapes.append((None, *shape[1:]) if is_joined and shape else shape)
         return self._report(self._by_shapes(tuple(shapes)), is_vouched_for)
 
-    def _report(self, obstacle: Obstacle | None, is_vouched_for: bool = False) -> bool:
+    def _report(self, obstacle: Obstacle | None, is_vouched_for: bool | None = None) -> bool:
         if obstacle is None:
             return False
         mixes = obstacle.is_sure or not is_vouched_for
-        line = _APART if mixes else _ON_TRUST, self._name, obstacle.reason
+        may_vouch = is_vouched_for is not None and not obstacle.is_sure
+        text = (_UNPROVEN if mixes else _ON_TRUST) if may_vouch else _APART
+        line = text, self._name, obstacle.reason
         if line not in self._logged:
             self._logged.add(line)
             log.warning(*line)

@@ -6,13 +6,21 @@ order. Rows that might affect each other's results run one at a time.
 """
 
 import functools
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tfc import errors
 from tfc._data import stacking
-from tfc._data.columns import FULL_BATCH_BYTES, Chunk, Place, RowError, column_for, naming_column
+from tfc._data.columns import (
+    FULL_BATCH_BYTES,
+    Chunk,
+    Place,
+    RowError,
+    column_for,
+    failing_last,
+    naming_column,
+)
 from tfc._data.mixing import mixing_of
 from tfc._data.selection import Bindings, Selection
 from tfc._data.stacking import batch_size_of, fixed_batch_size, takes_any_batch
@@ -22,7 +30,6 @@ from tfc._runtime.signature import Results
 
 FEW_ROWS, SOME_ROWS, MOST_ROWS = 256, 1024, 8192
 _USUAL_BATCH_BYTES = 2 << 20
-_GATHER_SECONDS = 0.02
 _NOT_RUN_AGAIN = "\nThe model may change its state, so these rows were not run again one by one."
 
 _Run: TypeAlias = tuple[range, Results, frozenset[str]]
@@ -46,6 +53,8 @@ class Part(NamedTuple):
         def cut(columns: Mapping[str, Any]) -> Any:
             return {name: column[rows.start : rows.stop] for name, column in columns.items()}
 
+        if len(rows) == self.row_count:  # This also leaves any `whole` result uncut.
+            return self
         return Part(self.place.of(rows), cut(self.kept), cut(self.results), self.whole)
 
 
@@ -89,7 +98,7 @@ class Scorer:
 
     def parts(self, chunk: Chunk) -> Iterator[Part]:
         """Yield a result for each row, in order, and raise at the first row that has none."""
-        for rows, results, whole in _gathered(self._loop(chunk, self._size_for(chunk), True)):
+        for rows, results, whole in self._loop(chunk, self._size_for(chunk), by_row=True):
             kept = {name: chunk.kept(name, rows) for name in self._keep}
             yield Part(chunk.place.of(rows), kept, results, whole)
 
@@ -106,9 +115,7 @@ class Scorer:
 
     def _loop(self, chunk: Chunk, size: int, by_row: bool) -> Iterator[_Run]:
         is_plain = not by_row and self._may_be_plain and self._mixing((*self._specs,)).never_mixes()
-        most = (
-            1 if by_row and not all(map(takes_any_batch, self._runner.outputs.values())) else None
-        )
+        is_one_by_one = by_row and not all(map(takes_any_batch, self._runner.outputs.values()))
         try:
             for start in chunk.rows[::size]:
                 rows = chunk.rows[start : start + size]
@@ -116,7 +123,8 @@ class Scorer:
                     yield rows, results, frozenset()
                 else:
                     is_plain = False
-                    yield from self._run(chunk, rows, most, by_row)
+                    runs = self._run(chunk, rows, 1 if is_one_by_one else None, by_row)
+                    yield from _gathered(runs) if by_row and len(rows) > 1 else runs
         except RowError as error:
             raise error.located(chunk.place) from None
 
@@ -239,33 +247,20 @@ def _each_alone(batch: _Batch) -> Iterator[_Batch]:
 
 def _gathered(runs: Iterator[_Run]) -> Iterator[_Run]:
     """Join the results of rows that ran alone, since to write each would cost more than its run."""
-    waiting: list[_Run] = []
-    last_form, due = None, 0.0
-
-    def take() -> Iterator[_Run]:
-        if len(waiting) > 1:
-            rows = range(waiting[0][0].start, waiting[-1][0].stop)
-            results = {
-                name: stacking.join([run[1][name] for run in waiting], value.dtype)
-                for name, value in waiting[0][1].items()
+    with failing_last(runs) as good:
+        for form, group in itertools.groupby(good, _lone_form):
+            if form is None:
+                yield from group
+                continue
+            rows, results, whole = zip(*group, strict=True)
+            joined = {
+                name: stacking.join([found[name] for found in results], first.dtype)
+                for name, first in results[0].items()
             }
-            waiting[:] = [(rows, results, frozenset())]
-        if waiting:
-            yield waiting.pop()
+            yield range(rows[0].start, rows[-1].stop), joined, whole[0]
 
-    try:
-        for run in runs:
-            rows, results, whole = run
-            is_lone = len(rows) == 1 and not whole
-            form = list(map(stacking.row_form, results.values())) if is_lone else None
-            if form != last_form or time.monotonic() > due:
-                yield from take()
-                last_form, due = form, time.monotonic() + _GATHER_SECONDS
-            if is_lone:
-                waiting.append(run)
-            else:
-                yield run
-    except Exception:
-        yield from take()  # The rows before a bad one still get their results.
-        raise
-    yield from take()
+
+def _lone_form(run: _Run) -> list[Hashable] | None:
+    """Return what a run of one row must have in common with others to be joined, if it can be."""
+    rows, results, whole = run
+    return None if whole or len(rows) > 1 else list(map(stacking.row_form, results.values()))

@@ -24,6 +24,7 @@ _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 _LEAST_LIKENESS = 0.75
 _SHORTEST_WITH_TYPO = 3
 _SHORTEST_WITHIN = 5
+_MOST_OFFERS = 5
 
 
 class Feature(NamedTuple):
@@ -216,7 +217,7 @@ class Selection:
     def _check_spelling(self, bindings: Bindings, names: Sequence[Any]) -> None:
         """Refuse a column that feeds nothing, and looks like an input or feature that has none."""
         if found := self._slips(bindings, names):
-            fed = self._wording(self.chosen, {name: (column,) for name, column in found.items()})
+            fed = self._feeding(found)
             unfed = self._wording(self.chosen, dict.fromkeys(found, ()))
             raise TypeError(
                 f"the model has no input {quoted(found.values())}, but takes {quoted(found)}, "
@@ -229,10 +230,9 @@ class Selection:
         twins = {_name(column).letters: column for column in own and self._unused(bindings, names)}
         for name in own:
             if (twin := twins.get(_name(name).letters)) is not None:
-                first = self._wording(self.chosen, {name: (name,)})
                 raise TypeError(
                     f"the columns {name!r} and {twin!r} may both hold the feature {name!r}; join "
-                    f"them.\nTo take only the first, pass {first}"
+                    f"them.\nTo take only the first, pass {self._feeding({name: name})}"
                 )
 
     def _remedy(
@@ -242,23 +242,32 @@ class Selection:
         missing = self.runner.required([*bindings, *self.shared])
         if bindings and not missing:
             return ""
+        texts: list[Any] = []
         if len(wanted := missing or self.open_inputs()) == 1:
             ((name, spec),) = wanted.items()
-            unused = tuple(c for c in self._unused(bindings, names) if c not in self.keep)
+            unused = [c for c in self._unused(bindings, names) if c not in self.keep]
+            columns = numbers = list(filter(holds_numbers, unused))
             if spec.dtype is dtypes.string:
-                columns = unused if len(unused) == 1 else ()
-            else:
-                columns = tuple(filter(holds_numbers, unused))
+                texts = [column for column in unused if not holds_numbers(column)] or numbers
+                columns = texts if len(unused) == 1 else []
             row = (spec.shape or (None, None))[1:] if spec.kind == "dense" else (0,)
             width = None if None in row else math.prod(size or 0 for size in row)
             if columns and width in (None, len(columns)):
-                choice = self._wording(self.chosen, {name: columns})
+                choice = self._wording(self.chosen, {name: (*columns,)})
                 return f".\nTo feed it these columns, in this order, pass {choice}"
         if found := self._slips(bindings, names):
-            choice = self._wording(self.chosen, {name: (column,) for name, column in found.items()})
-            return f".\nIf it is only spelt differently, pass {choice}"
+            return f".\nIf it is only spelt differently, pass {self._feeding(found)}"
+        if 0 < len(texts) <= _MOST_OFFERS and not self.features(spec):
+            offers = (
+                f"\nTo feed it {text!r}, pass {self._feeding({name: text})}" for text in texts
+            )
+            return "." + "".join(offers)
         example = self._wording({}, {"INPUT": ("COLUMN", "...")})
         return f".\nName the column of an input, or several in order, as in {example}"
+
+    def _feeding(self, columns: Mapping[str, Any]) -> str:
+        """Return what to paste to feed each name from one column."""
+        return self._wording(self.chosen, {name: (column,) for name, column in columns.items()})
 
     def _slips(self, bindings: Bindings, names: Sequence[Any]) -> dict[str, Any]:
         unfed = self.open_inputs(bindings)
@@ -315,11 +324,8 @@ def _likeness(wanted: _Name, given: _Name) -> float:
         return 1
     if wanted.numbers and given.numbers and wanted.numbers != given.numbers:
         return 0  # Neighbours in a series, such as day_1 and day_2.
-    if (
-        _is_part(wanted, given)
-        or _is_part(given, wanted)
-        or _is_typo(wanted.letters, given.letters)
-    ):
+    is_within = _is_part(wanted, given) or _is_part(given, wanted)
+    if is_within or _is_typo(wanted.letters, given.letters):
         return _LEAST_LIKENESS
     matcher = SequenceMatcher(None, wanted.letters, given.letters)
     return matcher.ratio() if matcher.quick_ratio() >= _LEAST_LIKENESS else 0

@@ -35,7 +35,10 @@ from tfc._runtime.tensor.composites import (
 from tfc._runtime.tensor.shapes import Shape, fits
 from tfc._runtime.tensor.tensor import row_views
 
+Value = Tensor | SparseTensor | RaggedTensor
 _Encoded = TypeVar("_Encoded")
+
+_HARMLESS_ELEMENTS = 1 << 20
 
 
 def allowing_whole_floats(
@@ -96,9 +99,6 @@ def _not_whole(name: str, number: object, dtype: DType) -> TypeError:
     )
 
 
-_HARMLESS_ELEMENTS = 1 << 20
-
-
 def batch_size_of(spec: TensorSpec) -> int | None:
     """Return the size of the first axis: 0 if there is none, and None if it is open or unknown."""
     if spec.kind == "composite" or spec.shape == ():
@@ -131,11 +131,7 @@ def is_stacked(column: Any, spec: TensorSpec) -> bool:
 
 def stack(column: Any, spec: TensorSpec) -> Any:
     """Return one tensor whose first axis counts the rows. No dense value is padded."""
-    if (
-        spec.kind == "sparse"
-        and type(column) is list
-        and all(isinstance(row, SparseTensor) for row in column)
-    ):
+    if spec.kind == "sparse" and type(column) is list and set(map(type, column)) == {SparseTensor}:
         column = _stack_sparse(column)
     if spec.kind == "dense" and may_be_oversized(column):
         raise ValueError("the rows differ in shape")
@@ -169,13 +165,10 @@ def encode_numbers(value: Any, spec: TensorSpec) -> Any:
 
 def for_each_row(value: object, spec: TensorSpec, count: int) -> Any:
     """Return a value that all rows share, repeated if it lacks its input's batch axis."""
-    if (
-        isinstance(value, Tensor)
-        and batch_size_of(spec) in (None, 1)
-        and value.ndim + 1 == len(spec.shape or ())
-    ):
-        return stack([value] * count, spec)
-    return value
+    is_one_row = isinstance(value, Tensor) and value.ndim + 1 == len(spec.shape or ())
+    return (
+        stack([value] * count, spec) if is_one_row and batch_size_of(spec) in (None, 1) else value
+    )
 
 
 def _is_plain(value: object) -> bool:
@@ -185,7 +178,7 @@ def _is_plain(value: object) -> bool:
 
 
 def may_be_oversized(column: Any) -> bool:
-    """The encoder would allocate for as many rows like the first, however large that is."""
+    """Tell unlike rows whose first is large. The encoder would allocate for as many like it."""
     if type(column) is not list:
         return False
     if len(column) * math.prod(_apparent_shape(column[0])) < _HARMLESS_ELEMENTS:
@@ -226,9 +219,6 @@ def _stack_sparse(rows: list[SparseTensor]) -> SparseTensor:
     return SparseTensor(indices, values, (len(rows), *rows[0].shape))
 
 
-Value = Tensor | SparseTensor | RaggedTensor
-
-
 def row_form(batch: Value) -> Hashable:
     """Return what batches must have in common to be joined."""
     elements = batch.flat_values if isinstance(batch, RaggedTensor) else batch
@@ -264,3 +254,15 @@ def split(result: Value, counts: Sequence[int]) -> Sequence[Value]:
         return row_views(result, pairwise(bounds))
     cut = sparse_cutter(result) if isinstance(result, SparseTensor) else result.__getitem__
     return [cut(slice(start, stop)) for start, stop in pairwise(bounds)]
+
+
+def sparse_by_row(batch: SparseTensor) -> dict[str, Tensor | RaggedTensor]:
+    """Return the parts that each row would have by itself, as columns."""
+    order = np.argsort(batch.indices.numpy()[:, 0], kind="stable")
+    indices, values = batch.indices.numpy()[order], batch.values.numpy()[order]
+    bounds = np.searchsorted(indices[:, 0], np.arange(len(batch) + 1))
+    return {
+        "indices": RaggedTensor(Tensor(indices[:, 1:]), bounds),
+        "values": RaggedTensor(Tensor(values, batch.dtype), bounds),
+        "dense_shape": Tensor(np.tile(np.array(batch.shape[1:], np.int64), (len(batch), 1))),
+    }

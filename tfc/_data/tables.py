@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tfc._data.columns import Chunk, Place
+from tfc._data.columns import Chunk, Place, has, is_pandas
 from tfc._data.scoring import FEW_ROWS, SOME_ROWS, Part, Scorer
 from tfc._data.selection import Bindings, Choices, Selection, as_names
 from tfc._data.totals import check_table
@@ -29,7 +29,7 @@ def batches_of(
 ) -> Iterator[Results]:
     """Return the results of each batch of `table`, as they come. A bad table is refused at once."""
     size, selection = _checked(table, batch_size, allow_totals), Selection(runner, (), chosen)
-    if _has(table, "keys"):
+    if has(table, "keys"):
         chunk = _MappingChunk(table, selection)
         return Scorer(selection, chunk.bindings, size, FEW_ROWS).batches(chunk)
     from tfc._data.arrow.streams import stream_of
@@ -49,7 +49,7 @@ def scores_of(
 ) -> Any:
     """Return an Arrow reader with the kept columns and the results of each row of `table`."""
     from tfc._data.arrow import kept, streams
-    from tfc._data.arrow.layout import Layout
+    from tfc._data.arrow.writing import Layout
 
     size, selection = _checked(table, batch_size, allow_totals), Selection(runner, keep, chosen)
     table = _with_kept_index(table, selection.keep)
@@ -70,7 +70,7 @@ def _checked(table: object, batch_size: int | None, allow_totals: bool) -> int |
     """Refuse what is no table or ends in totals, and return the batch size."""
     if batch_size is not None and (batch_size := operator.index(batch_size)) < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size}")
-    if not (_has(table, "keys") or _is_stream(table)):
+    if not (has(table, "keys") or _is_stream(table)):
         raise TypeError(
             "a table is a mapping, a pyarrow dataset or anything with __arrow_c_stream__, such as "
             f"a DataFrame or an Arrow table, not {type(table).__name__}"
@@ -80,18 +80,13 @@ def _checked(table: object, batch_size: int | None, allow_totals: bool) -> int |
     return batch_size
 
 
-def _has(table: object, method: str) -> bool:
-    """Look for a method on the class, since some tables give a column for any attribute."""
-    return hasattr(type(table), method)
-
-
 def _is_stream(table: object) -> bool:
-    return _has(table, "__arrow_c_stream__") or _has(table, "to_batches")
+    return has(table, "__arrow_c_stream__") or has(table, "to_batches")
 
 
 def _with_kept_index(table: Any, keep: Collection[str]) -> Any:
     """Make a column of a DataFrame's kept index, which Arrow would leave out if it is a range."""
-    if not (_has(table, "reset_index") and _has(table, "columns")):
+    if not is_pandas(table):
         return table
     kept = [name for name in table.index.names if name in keep and name not in table.columns]
     return table.reset_index(kept) if kept else table
@@ -108,7 +103,7 @@ class _MappingChunk(Chunk):
         """The kept columns, as Arrow's."""
         self._cutters, lengths = {}, {}
         for name in selection.needed(self.bindings):
-            value = _with_nulls(table[name]) if _has(table, "isna") else table[name]
+            value = _with_nulls(table[name]) if has(table, "isna") else table[name]
             column = value if (composite := as_composite(value)) is None else composite
             if is_row(column):
                 lengths[name], self._cutters[name] = len(column), _cutter(column)

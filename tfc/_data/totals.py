@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfc._data.columns import Place
+from tfc._data.columns import Place, failing_last, has, is_pandas
 from tfc._formats.problems import with_fields
 
 _SUM_WORDS = (
@@ -85,8 +85,7 @@ class Totals:
     """Watches the columns at `places`. An error names its row in the terms of `where`."""
 
     def __init__(self, places: Sequence[int], where: Place, decimal_comma: bool = False) -> None:
-        self._places, self._decimal_comma = places, decimal_comma
-        self._where = where
+        self._places, self._where, self._decimal_comma = places, where, decimal_comma
         self._above = np.zeros((3, len(places)))
         """The moments of each column so far."""
         self._has_gap: set[int] = set()
@@ -94,22 +93,14 @@ class Totals:
     def refusing(self, groups: Iterable[Cells]) -> Iterator[Cells]:
         """Yield the groups of rows, up to a row of totals, and then raise ValueError."""
         held: deque[Cells] = deque()
-        first, failure = None, None
-        source = iter(groups)
-        while True:
-            try:
-                held.append(next(source))
-            except StopIteration:
-                break
-            except ValueError as error:  # A note below the table may be what cannot be read.
-                failure = error
-                break
-            first = first or held[0].row(0)
-            while sum(len(group.numbers) for group in held) - len(held[0].numbers) >= _FOOTER_ROWS:
-                yield from self._checked([held.popleft()], is_footer=False)
-        yield from self._checked(held, is_footer=True)
-        if failure:
-            raise failure
+        first = None
+        with failing_last(groups) as readable:  # A note below the table may be what is not.
+            for group in readable:
+                held.append(group)
+                first = first or group.row(0)
+                while sum(len(g.numbers) for g in held) - len(held[0].numbers) >= _FOOTER_ROWS:
+                    yield from self._checked([held.popleft()], is_footer=False)
+            yield from self._checked(held, is_footer=True)
         if first:
             self._check_first(first)
 
@@ -178,6 +169,7 @@ class Totals:
         words = _words(label or "")
         is_bare = len(words - {"grand", "sub"}) == 1
         says_sum = words == {_MARGIN} or not _SUMS.isdisjoint(words)
+        is_plain_mean = is_bare and is_last and not says_sum
         figures, sums, means, telling = 0, 0, 0, set()
         for cell, column in zip(cells, map(_Moments._make, others.T.tolist()), strict=True):
             if not (column.size and math.isfinite(value := self._number(cell))):
@@ -186,19 +178,15 @@ class Totals:
             digits = f"{abs(value):.15g}".replace(".", "").lstrip("0")
             decimals = self._plain(cell).strip().partition(".")[2]
             unit = 10.0 ** -len(decimals) if decimals.isdecimal() else 0
-            is_long = len(digits) >= _DIGITS_TO_ROUND
+            is_long, mean = len(digits) >= _DIGITS_TO_ROUND, column.total / column.size
             if (says_sum or not label) and _is_near(value, column.total, unit * says_sum):
                 sums += 1
                 if value and (says_sum or (column.size > 1 and not column.is_one_and_two)):
                     telling.add(digits)
-            elif label is not None and _is_near(
-                value, column.total / column.size, (unit or is_long) / 2
-            ):
+            elif label is not None and _is_near(value, mean, (unit or is_long) / 2):
                 means += 1
-                is_plain_mean = is_bare and is_last and not says_sum
-                if not column.is_constant and (
-                    is_plain_mean or (is_long and (is_last or bool(label)))
-                ):
+                is_telling = is_plain_mean or (is_long and (is_last or label))
+                if is_telling and not column.is_constant:
                     telling.add(digits)
         evidence, is_many = sum(map(len, telling)), others[0].max() > 1
         if label is None:
@@ -300,23 +288,19 @@ def _ends_in_a_sum(columns: Sequence[Any]) -> bool:
 
 def _plain_columns(table: Any) -> Iterator[Any]:
     """Yield those that can be sliced by position. A stream, which is read once, has none."""
-    kind = type(table)
-    if hasattr(kind, "iloc") and hasattr(kind, "columns"):  # pandas
+    if is_pandas(table):
         if table.index.dtype.kind not in "iu":
             yield table.index
         yield from (column.array for _, column in table.items())
-    elif hasattr(kind, "num_rows") and hasattr(kind, "columns"):  # pyarrow
+    elif has(table, "num_rows", "columns"):  # pyarrow
         yield from table.columns
-    elif hasattr(kind, "get_columns"):  # polars
+    elif has(table, "get_columns"):  # polars
         yield from table.get_columns()
     elif isinstance(table, Mapping):
         for column in table.values():
-            if hasattr(type(column), "iloc") and column.ndim == 1:
-                yield column.array
-            elif isinstance(column, list | tuple | range) or (
-                isinstance(column, np.ndarray) and column.ndim == 1
-            ):
-                yield column
+            is_sequence = isinstance(column, list | tuple | range | np.ndarray)
+            if (is_sequence or has(column, "iloc")) and getattr(column, "ndim", 1) == 1:
+                yield column if is_sequence else column.array
 
 
 def _cells(column: Any) -> list[str]:

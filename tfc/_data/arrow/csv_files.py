@@ -4,6 +4,7 @@ Python's reader is used since, unlike Arrow's, it refuses a quote that is never 
 """
 
 import csv
+import functools
 import io
 import itertools
 import reprlib
@@ -13,9 +14,8 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
-from tfc._data.arrow.columns import Dialect
-from tfc._data.arrow.streams import Piece, Stream
-from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, Place, RowError
+from tfc._data.arrow.streams import Dialect, Piece, Stream
+from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, Place, in_halves
 from tfc._data.files import FileOptions
 from tfc._data.totals import WATCHED_COLUMNS, Cells, Totals
 from tfc._formats.problems import with_fields
@@ -62,7 +62,8 @@ def read_csv(file: IO[bytes], name: str, likely: Collection[str], options: FileO
             watched = {*range(len(header))[:WATCHED_COLUMNS], *[*places.values()][:WATCHED_COLUMNS]}
             groups = Totals(sorted(watched), Place([], name), decimal_comma).refusing(groups)
         for group in groups:
-            yield from _pieces(group, places, name)
+            piece = functools.partial(_piece, group, places, name)
+            yield from in_halves(piece, range(len(group.numbers)))
 
     named = list(filter(None, header))
     schema = pa.schema([(column, pa.string()) for column in named])
@@ -136,17 +137,13 @@ def _folded(name: str) -> str:
 
 
 def _names(cells: list[str], likely: Collection[str]) -> list[str]:
-    """A cell that differs from just one likely name, and only in case, stands for it."""
+    """Return the header. A cell that differs from one likely name only in case stands for it."""
     names = [cell.strip().strip('"') if cell.startswith(' "') else cell.strip() for cell in cells]
     absent: dict[str, list[str]] = {}
     for name in set(likely).difference(names):
         absent.setdefault(_folded(name), []).append(name)
-    return [
-        found[0]
-        if name not in likely and len(found := absent.get(_folded(name), [])) == 1
-        else name
-        for name in names
-    ]
+    meant = {folded: found[0] for folded, found in absent.items() if len(found) == 1}
+    return [name if name in likely else meant.get(_folded(name), name) for name in names]
 
 
 def _groups(
@@ -195,21 +192,14 @@ def _is_data(row: list[str], header: list[str], number: int, file: str) -> bool:
     return True
 
 
-def _pieces(group: Cells, places: dict[str, int], file: str) -> Iterator[Piece]:
-    cells, place = group.columns, Place(group.numbers, file)
-    try:
-        table = pa.table({name: pa.array(cells[at], pa.string()) for name, at in places.items()})
-    except UnicodeError:
-        bad, name = min(
-            (index, name)
-            for name, at in places.items()
-            for index, cell in enumerate(cells[at])
-            if not _is_utf_8(cell)
-        )
-        if bad:
-            yield from _pieces(group.first(bad), places, file)
-        raise RowError(range(bad, bad + 1), ValueError(_NOT_UTF_8), [name]).located(place) from None
-    yield Piece(table, place)
+def _piece(group: Cells, places: dict[str, int], file: str, rows: range) -> Piece:
+    place, columns = Place(group.numbers, file).of(rows), {}
+    for name, at in places.items():
+        try:
+            columns[name] = pa.array(group.columns[at][rows.start : rows.stop], pa.string())
+        except UnicodeError:
+            raise place.refusal(ValueError(_NOT_UTF_8), f"column {name!r}") from None
+    return Piece(pa.table(columns), place)
 
 
 def _is_utf_8(text: str) -> bool:

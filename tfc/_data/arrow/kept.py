@@ -1,7 +1,7 @@
 """Kept values, which come through exactly or are refused.
 
-They hold any date to the nanosecond. Arrow reads them as nanoseconds, which wrap around outside
-the years 1677 to 2262, or else as microseconds, which drops three digits.
+Parquet's INT96 timestamps hold any date to the nanosecond. Arrow reads them as nanoseconds, which
+wrap around outside the years 1677 to 2262, or else as microseconds, which drops three digits.
 """
 
 import contextlib
@@ -16,12 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tfc._data.arrow import arrays, tensors
+from tfc._data.arrow import tensors
+from tfc._data.columns import has, is_pandas
 from tfc._data.json_text import LongList, Numeral
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import as_composite
 
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+_MOST_MICROSECONDS = (2**63 - 1) // 1000 - 1
 
 
 def from_json(values: list[Any], kind: pa.DataType | None) -> pa.Array:
@@ -36,18 +38,18 @@ def from_json(values: list[Any], kind: pa.DataType | None) -> pa.Array:
 
 def check_handover(table: Any, columns: Collection[str]) -> None:
     """Refuse a table whose own library would change kept `columns` as it hands them over."""
-    if hasattr(type(table), "iloc") and hasattr(type(table), "columns"):
+    if is_pandas(table):
         for name, column in table.items() if columns else ():
             if name in columns and column.dtype == object:
                 _from_values(name, column)
-    elif hasattr(type(table), "files"):
+    elif has(table, "files"):
         _check_dataset(table, columns)
 
 
 def from_python(name: str, column: Any) -> Any:
     """Return a mapping's column as Arrow's."""
     with _typing(name):
-        if hasattr(type(column), "__arrow_c_stream__"):
+        if has(column, "__arrow_c_stream__"):
             return pa.chunked_array(column)
         if (composite := as_composite(column)) is not None:
             return tensors.to_arrow(composite)
@@ -71,7 +73,7 @@ def _from_values(name: str, column: Any) -> pa.Array:
     with _typing(name):
         array = pa.array(column)
     is_typed = getattr(column, "dtype", object) != object  # noqa: E721 - A dtype is no class.
-    if not (is_typed or arrays.is_text(array.type) or pa.types.is_integer(array.type)):
+    if not (is_typed or tensors.is_text(array.type) or pa.types.is_integer(array.type)):
         for given, stored in zip(column, array.to_pylist(), strict=True):
             if stored is not None and not _is_unchanged(given, stored):
                 raise TypeError(
@@ -96,15 +98,15 @@ def as_type(column: Any, kind: pa.DataType) -> Any:
 
 def times_as_text(array: pa.Array) -> pa.Array:
     """Spell out each date, time and duration, at any depth. Python's own types hold fewer."""
-    if not any(pa.types.is_temporal(leaf.type) for leaf in arrays.leaves_of(array[:0])):
+    if not any(pa.types.is_temporal(leaf.type) for leaf in tensors.leaves_of(array[:0])):
         return array
-    kind = (array := arrays.plain(array)).type
+    kind = (array := tensors.plain(array)).type
     if pa.types.is_struct(kind):
         members = list(map(times_as_text, array.flatten()))
         return pa.StructArray.from_arrays(members, kind.names, mask=array.is_null())
-    if pa.types.is_map(kind) or arrays.is_list(kind):
-        lists = arrays.as_lists(array)
-        items, splits = times_as_text(lists.flatten()), arrays.splits_of(lists)
+    if pa.types.is_map(kind) or tensors.is_list(kind):
+        lists = tensors.as_lists(array)
+        items, splits = times_as_text(lists.flatten()), tensors.splits_of(lists)
         if pa.types.is_map(kind):
             return pa.MapArray.from_arrays(splits, *items.flatten(), mask=array.is_null())
         return pa.LargeListArray.from_arrays(splits, items, mask=array.is_null())
@@ -150,7 +152,7 @@ def _with_floats(value: Any) -> Any:
 
 
 def _is_unchanged(given: Any, stored: Any) -> bool:
-    """Arrow would store true as 1. An integer may become a float, and an absent key a null."""
+    """Tell whether Arrow kept a value. An int may become a float, but true may not become 1."""
     if isinstance(given, np.ndarray | np.generic):
         if given.dtype.kind in "mM":  # These state their unit, which Arrow keeps.
             return True
@@ -162,9 +164,6 @@ def _is_unchanged(given: Any, stored: Any) -> bool:
     if isinstance(given, float) and (math.isnan(given) or given == stored == 0):
         return stored is None or repr(float(stored)) == repr(float(given))
     return bool(given == stored) and isinstance(given, bool) == isinstance(stored, bool)
-
-
-_MOST_MICROSECONDS = (2**63 - 1) // 1000 - 1
 
 
 def far_columns(
@@ -216,5 +215,5 @@ def _check_dataset(dataset: Any, columns: Collection[str]) -> None:
 
 def _timestamps_of(parquet: pq.ParquetFile, column: str) -> Iterator[pa.Array]:
     for batch in parquet.iter_batches(columns=[column], use_threads=False):
-        leaves = arrays.leaves_of(batch[column])
+        leaves = tensors.leaves_of(batch[column])
         yield from (leaf.drop_null() for leaf in leaves if pa.types.is_timestamp(leaf.type))

@@ -13,9 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfc._data.arrow import kept
-from tfc._data.arrow.columns import Dialect
-from tfc._data.arrow.kept import far_columns, in_nanoseconds
-from tfc._data.arrow.streams import Piece, Stream, index_of, pieces_of, stream_of_batches
+from tfc._data.arrow.streams import Dialect, Piece, Stream, index_of, pieces_of, stream_of_batches
 from tfc._data.columns import FULL_BATCH_BYTES
 
 _LEAST_ROWS = 1 << 13
@@ -66,8 +64,8 @@ def read_parquet(path: Path, name: str, keep: Collection[str]) -> Stream:
             schemas.append(parquet.schema_arrow)
             row_count += parquet.metadata.num_rows
     with _reading(name, "Parquet"):
-        suspects = {column for schema in schemas for column in in_nanoseconds(schema, keep)}
-        if far := far_columns(map(str, files), suspects):
+        suspects = {column for schema in schemas for column in kept.in_nanoseconds(schema, keep)}
+        if far := kept.far_columns(map(str, files), suspects):
             schemas = list(map(functools.partial(_with_microseconds, far), files, schemas))
     with _reading(name, "one table"):
         is_alike = all(schema.equals(schemas[0]) for schema in schemas)
@@ -135,7 +133,10 @@ def _as_field(column: pa.Array, field: pa.Field, file: Path) -> pa.Array:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Return the files in the order of their names, with part-2 before part-10."""
+    """Return the files in the order of their names, with part-2 before part-10.
+
+    pyarrow.dataset would pass over a partition such as ``_day=1``, and read ``day=07`` as 7.
+    """
 
     def refuse(error: OSError) -> None:
         raise error

@@ -1,22 +1,155 @@
-"""From Arrow's arrays to the tensors that a model takes, and from its results back."""
+"""From Arrow's arrays, in any of their layouts, to the tensors that a model takes, and back."""
 
 import reprlib
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from tfc._capi import native
-from tfc._data.arrow import arrays
-from tfc._data.arrow.arrays import Splits
-from tfc._data.stacking import as_integers
+from tfc._data.columns import MISSING
+from tfc._data.stacking import as_integers, sparse_by_row
 from tfc._formats import dtypes
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import DType, Kind, float32, float64, kind_of, uint64
 from tfc._formats.problems import with_fields
-from tfc._runtime.tensor import Tensor
+from tfc._runtime.tensor import Tensor, composites
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
+
+Splits: TypeAlias = NDArray[np.int64]
+
+_MISSING_ITEMS = "value has missing items (nulls); fill or drop them first"
+_LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+_LIST_VIEWS = pa.ListViewType | pa.LargeListViewType
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_VIEWS = (pa.string_view(), pa.binary_view())
+WITHOUT_VIEWS = dict(zip(_VIEWS, (pa.large_string(), pa.large_binary()), strict=True))
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, (_LISTS, _LIST_VIEWS)) and not pa.types.is_map(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in _TEXT
+
+
+def is_string(kind: pa.DataType) -> bool:
+    """Tell the types that TensorFlow calls strings, which are text and bytes."""
+    return kind in _TEXT or kind in _BYTES or pa.types.is_fixed_size_binary(kind)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    types = pa.types
+    checks = (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
+    return any(check(kind) for check in checks)
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """Undo any encoding, in a time that does not depend on the size of a dictionary."""
+    if isinstance(array, pa.DictionaryArray):
+        if array.dictionary.type in _VIEWS:  # They have no take.
+            return plain(_take_views(array.dictionary, array.indices))
+        return plain(array.dictionary.take(array.indices))
+    if isinstance(array, pa.RunEndEncodedArray):
+        rows = np.arange(array.offset, array.offset + len(array))
+        runs = np.searchsorted(array.run_ends.to_numpy(), rows, side="right")
+        return plain(pa.DictionaryArray.from_arrays(runs, array.values))
+    if isinstance(array, pa.ExtensionArray):
+        if isinstance(array.type, pa.FixedShapeTensorType) and len(array):
+            leaves, _ = unnest(array.storage)
+            order = np.arange(len(leaves)).reshape(len(array), *array.type.shape)
+            axes = array.type.permutation or range(order.ndim - 1)
+            order = order.transpose(0, *(axis + 1 for axis in axes))
+            return nest(leaves.take(order.ravel()), even_splits(order.shape))
+        return array.cast(pa.bool_()) if array.type == pa.bool8() else plain(array.storage)
+    return array
+
+
+def _take_views(views: pa.Array, indices: pa.Array) -> pa.Array:
+    """A view is 16 bytes that point into shared buffers, so it can be moved as any such bytes."""
+    validity, records, *data = views.buffers()
+    fixed = pa.Array.from_buffers(
+        pa.binary(16), len(views), [validity, records], offset=views.offset
+    )
+    return pa.Array.from_buffers(views.type, len(indices), [*fixed.take(indices).buffers(), *data])
+
+
+def without_views(array: pa.Array) -> pa.Array:
+    """Copy views of strings, also in lists, since Arrow can neither filter nor take them."""
+    if is_list(array.type):
+        items = without_views(plain(array.flatten()))
+        return pa.LargeListArray.from_arrays(splits_of(array), items, mask=array.is_null())
+    return array.cast(WITHOUT_VIEWS[array.type]) if array.type in _VIEWS else array
+
+
+def unnest(array: pa.Array) -> tuple[pa.Array, list[Splits]]:
+    """Return the innermost values, and the row splits of each level of lists. Refuses nulls."""
+    nested_splits: list[Splits] = []
+    while not (array := plain(array)).null_count:
+        if not is_list(array.type):
+            return array, nested_splits
+        nested_splits.append(splits_of(array))
+        array = array.flatten()
+    raise ValueError(_MISSING_ITEMS if nested_splits else MISSING)
+
+
+def as_lists(array: pa.Array) -> pa.Array:
+    """See a map as the lists of pairs that it is."""
+    if not pa.types.is_map(kind := array.type):
+        return array
+    return array.view(pa.list_(pa.field("entries", pa.struct([kind.key_field, kind.item_field]))))
+
+
+def leaves_of(array: pa.Array) -> Iterator[pa.Array]:
+    """Yield the arrays of plain values within lists, maps and structs."""
+    if pa.types.is_struct((array := as_lists(plain(array))).type):
+        for member in array.flatten():
+            yield from leaves_of(member)
+    elif is_list(array.type):
+        yield from leaves_of(array.flatten())
+    else:
+        yield array
+
+
+def splits_of(lists: pa.Array) -> Splits:
+    """Return the bounds of each list within ``lists.flatten()``. A null counts as empty."""
+    lengths = pc.list_value_length(lists)
+    splits = np.zeros(len(lists) + 1, np.int64)
+    np.cumsum((lengths.fill_null(0) if lists.null_count else lengths).to_numpy(), out=splits[1:])
+    return splits
+
+
+def even_splits(shape: tuple[int, ...]) -> list[Splits]:
+    """Return the row splits of each inner axis of a dense value."""
+    counts = np.cumprod(shape[:-1], dtype=np.int64)
+    return [np.arange(count + 1) * size for count, size in zip(counts, shape[1:], strict=True)]
+
+
+def nest(values: pa.Array, nested_splits: list[Any]) -> pa.Array:
+    """Undo `unnest`."""
+    for splits in reversed(nested_splits):
+        values = pa.ListArray.from_arrays(pa.array(splits, pa.int32()), values)
+    return values
+
+
+def strings_to_tensor(strings: pa.Array) -> Tensor:
+    if not len(strings):
+        return Tensor([], "string")
+    _, offsets, data = (wide := strings.cast(pa.large_binary())).buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(wide) + 1, 8 * wide.offset)
+    tensor: Tensor = native.unpack_strings(bounds, data or b"")
+    return tensor
+
+
+def tensor_to_strings(tensor: Tensor) -> pa.Array:
+    offsets, data = native.pack_strings(tensor)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), tensor.size, buffers).cast(pa.binary())
 
 
 def read_numbers(cells: pa.Array, dtype: DType, *, decimal_comma: bool = False) -> pa.Array:
@@ -66,19 +199,19 @@ def _complaint(cells: pa.Array, dtype: DType, decimal_comma: bool) -> ValueError
 
 
 def _show(cells: pa.Array) -> str:
-    """A batch that fails is halved, so only the message for a single row is ever shown."""
+    """Quote the first cell. A batch that fails is halved, so only a lone row's error is shown."""
     return reprlib.repr(cells[0].as_py())
 
 
 def dense(column: pa.Array, dtype: DType) -> Tensor:
     """Return a tensor with a row for each of `column`. Nothing is padded."""
-    leaves, nested_splits = arrays.unnest(column)
+    leaves, nested_splits = unnest(column)
     return elements(leaves, dtype, (len(column), *map(_only_length, nested_splits)))
 
 
 def ragged(column: pa.Array, spec: TensorSpec, dtype: DType) -> RaggedTensor:
     """Return the lists of a ragged or a sparse input. For the second, a plain value is a list."""
-    leaves, nested_splits = arrays.unnest(column)
+    leaves, nested_splits = unnest(column)
     rank = len(spec.tensor_names) - 1
     if spec.kind == "sparse":
         rank, nested_splits = 1, nested_splits or [np.arange(len(column) + 1)]
@@ -87,20 +220,17 @@ def ragged(column: pa.Array, spec: TensorSpec, dtype: DType) -> RaggedTensor:
     shape = (int(nested_splits[rank - 1][-1]), *map(_only_length, nested_splits[rank:]))
     if not shape[0] and spec.shape:  # Empty lists cannot show the inner axes.
         shape = (0, *(size or 0 for size in spec.shape[rank + 1 :]))
-    value: Any = elements(leaves, dtype, shape)
-    for splits in reversed(nested_splits[:rank]):
-        value = RaggedTensor(value, splits)
-    result: RaggedTensor = value
-    return result
+    values = elements(leaves, dtype, shape)
+    return composites.nest(values, nested_splits[:rank])
 
 
 def elements(leaves: pa.Array, dtype: DType, shape: tuple[int, ...]) -> Tensor:
     """Return `leaves`, which has no lists and no nulls, as a tensor."""
     if not len(leaves):
         return Tensor.zeros(shape, dtype)
-    if dtype is dtypes.string and arrays.is_string(leaves.type):
-        return arrays.strings_to_tensor(leaves).reshape(shape)
-    if dtype is dtypes.string or not arrays.is_number(leaves.type):
+    if dtype is dtypes.string and is_string(leaves.type):
+        return strings_to_tensor(leaves).reshape(shape)
+    if dtype is dtypes.string or not is_number(leaves.type):
         raise TypeError(f"value is of type {leaves.type}, which does not convert to {dtype}")
     if pa.types.is_decimal(leaves.type):  # Arrow's own cast does not give the nearest double.
         leaves = read_numbers(leaves.cast(pa.string()), dtype)
@@ -124,13 +254,14 @@ def _only_length(splits: Splits) -> int:
 
 
 def to_arrow(value: Tensor | RaggedTensor | SparseTensor) -> pa.Array:
-    """Each axis after the first becomes a level of lists. Strings are binary."""
+    """Return a column with a level of lists for each axis after the first. Strings are binary."""
     if isinstance(value, SparseTensor):
-        return _sparse_rows(value)
+        parts = sparse_by_row(value)
+        return pa.StructArray.from_arrays(list(map(to_arrow, parts.values())), list(parts))
     if isinstance(value, RaggedTensor):
         nested_splits = [splits.numpy() for splits in value.nested_row_splits]
-        return arrays.nest(to_arrow(value.flat_values), nested_splits)
-    return arrays.nest(_elements(value), arrays.even_splits(value.shape))
+        return nest(to_arrow(value.flat_values), nested_splits)
+    return nest(_elements(value), even_splits(value.shape))
 
 
 def declared_type(spec: TensorSpec) -> pa.DataType:
@@ -154,7 +285,7 @@ def as_text(kind: pa.DataType) -> pa.DataType:
 
 def _elements(tensor: Tensor) -> pa.Array:
     if kind_of(tensor.dtype) is Kind.STRING:
-        return arrays.tensor_to_strings(tensor)
+        return tensor_to_strings(tensor)
     flat = tensor.reshape((tensor.size,)).numpy()
     if kind_of(tensor.dtype) is Kind.COMPLEX:
         return pa.StructArray.from_arrays([flat.real, flat.imag], ["real", "imag"])
@@ -166,16 +297,3 @@ def _storage(dtype: DType) -> Any:
     if kind_of(dtype) is Kind.REAL:
         return np.float64 if dtype is float64 else np.float32
     return dtype.as_numpy_dtype if dtype.as_numpy_dtype.kind in "biu" else np.int8
-
-
-def _sparse_rows(value: SparseTensor) -> pa.Array:
-    indices = value.indices.numpy()
-    order = np.argsort(indices[:, 0], kind="stable")
-    bounds = [np.searchsorted(indices[order, 0], np.arange(len(value) + 1))]
-    shapes = np.tile(np.array(value.shape[1:], np.int64), (len(value), 1))
-    parts = {
-        "indices": arrays.nest(to_arrow(Tensor(indices[order, 1:])), bounds),
-        "values": arrays.nest(to_arrow(value.values).take(order), bounds),
-        "dense_shape": to_arrow(Tensor(shapes)),
-    }
-    return pa.StructArray.from_arrays(list(parts.values()), list(parts))

@@ -4,25 +4,28 @@ The table has a column of the records themselves, and one for each feature of a 
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfc import errors
-from tfc._data.arrow import arrays, tensors
-from tfc._data.arrow.columns import FEATURE_LISTS, Dialect
-from tfc._data.arrow.streams import Piece, Stream
-from tfc._data.columns import FULL_BATCH_BYTES, Place
+from tfc._data.arrow import tensors
+from tfc._data.arrow.streams import FEATURE_LISTS, Dialect, Piece, Stream
+from tfc._data.arrow.tensors import nest, tensor_to_strings
+from tfc._data.columns import FULL_BATCH_BYTES, Place, in_halves
 from tfc._data.files.records import Records
 from tfc._data.selection import Selection
 from tfc._formats import dtypes, protos
 from tfc._formats.dtypes import DType
 from tfc._runtime.eager import eager_op
 from tfc._runtime.tensor import Tensor
+
+_Feature = tuple[DType, bool]
+"""Its dtype, and whether it is a list."""
 
 _SAMPLE = 64
 """The records that tell which features are lists."""
@@ -55,10 +58,19 @@ def read_tfrecord(path: Path, name: str, selection: Selection) -> Stream:
     def read(columns: list[str], size: int) -> Iterator[Piece]:
         wanted = {column: features[column] for column in columns if column in features}
         first = 0
+
+        def piece(batch: Tensor, rows: range) -> Piece:
+            some = batch[rows.start - first : rows.stop - first]
+            try:
+                parsed = _parsed(some, wanted) if wanted else {}
+            except (errors.Error, ValueError) as error:
+                raise Place(rows, name).refusal(ValueError(error)) from None
+            table = pa.table({record_column: tensor_to_strings(some), **parsed})
+            return Piece(table.select(columns), Place(rows, name))
+
         for batch in records.batches(min(size, most)):
-            place = Place(range(first, first := first + len(batch)), name)
-            for piece in _parsed(batch, record_column, wanted, place):
-                yield piece._replace(table=piece.table.select(columns))
+            yield from in_halves(functools.partial(piece, batch), range(first, first + len(batch)))
+            first += len(batch)
 
     return Stream(pa.schema(fields), read, Dialect(is_flat=True))
 
@@ -72,8 +84,8 @@ def _takers(selection: Selection) -> list[str]:
 
 
 def _later_features(
-    records: Records, size: int, features: dict[str, tuple[DType, bool]]
-) -> dict[str, tuple[DType, bool]]:
+    records: Records, size: int, features: dict[str, _Feature]
+) -> dict[str, _Feature]:
     """Add the features that first appear after the sample, or they would get their defaults."""
     seen = set(features)
     with contextlib.suppress(ValueError):  # A damaged record is reported when its turn comes.
@@ -97,26 +109,6 @@ def _sample(records: Records) -> list[bytes]:
     return found
 
 
-def _parsed(
-    records: Tensor, record_column: str, wanted: Mapping[str, tuple[DType, bool]], place: Place
-) -> Iterator[Piece]:
-    columns: dict[str, Any] = {record_column: arrays.tensor_to_strings(records)}
-    try:
-        if wanted:
-            lists = _parse(records, {name: dtype for name, (dtype, _) in wanted.items()})
-            for name, (_, is_list) in wanted.items():
-                columns[name] = lists[name] if is_list else _only_values(name, lists[name])
-    except (errors.Error, ValueError) as error:
-        if (count := len(records)) == 1:
-            raise place.refusal(ValueError(error)) from None
-        for half in (range(count // 2), range(count // 2, count)):
-            yield from _parsed(
-                records[half.start : half.stop], record_column, wanted, place.of(half)
-            )
-    else:
-        yield Piece(pa.table(columns), place)
-
-
 def _only_values(name: str, lists: pa.Array) -> pa.Array:
     """Return the one value of each list, or null where it has none."""
     lengths = pc.list_value_length(lists).to_numpy()
@@ -128,9 +120,9 @@ def _only_values(name: str, lists: pa.Array) -> pa.Array:
     return lists.flatten().take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
 
 
-def _features_in(records: Sequence[bytes]) -> dict[str, tuple[DType, bool]]:
+def _features_in(records: Sequence[bytes]) -> dict[str, _Feature]:
     """Return the dtype of each feature, and whether it ever has several values."""
-    found: dict[str, tuple[DType, bool]] = {}
+    found: dict[str, _Feature] = {}
     types = {field: dtype for dtype, (field, _) in FEATURE_LISTS.items()}
     for record in records:
         try:
@@ -152,24 +144,25 @@ def _names_in(records: Tensor) -> set[str] | None:
         return None
 
 
-def _parse(records: Any, types: Mapping[str, DType]) -> dict[str, pa.Array]:
-    """Return a column of lists for each feature. One that a record lacks is an empty list."""
+def _parsed(records: Tensor, wanted: Mapping[str, _Feature]) -> dict[str, pa.Array]:
+    """Return a column for each feature. One that a record lacks is an empty list, or null."""
     nothing = Tensor([], dtypes.string)
     parsed = eager_op("ParseExampleV2")(
         records,
         names=nothing,
         sparse_keys=nothing,
         dense_keys=nothing,
-        ragged_keys=list(types),
+        ragged_keys=list(wanted),
         dense_defaults=[],
         num_sparse=0,
         sparse_types=[],
-        ragged_value_types=list(types.values()),
-        ragged_split_types=[dtypes.int32] * len(types),
+        ragged_value_types=[dtype for dtype, _ in wanted.values()],
+        ragged_split_types=[dtypes.int32] * len(wanted),
         dense_shapes=[],
     )
-    parts = zip(types, parsed.ragged_values, parsed.ragged_row_splits, strict=True)
-    return {
-        name: arrays.nest(tensors.to_arrow(values.tensor()), [splits.numpy()])
-        for name, values, splits in parts
-    }
+    columns = {}
+    parts = zip(wanted.items(), parsed.ragged_values, parsed.ragged_row_splits, strict=True)
+    for (name, (_, is_list)), values, splits in parts:
+        lists = nest(tensors.to_arrow(values.tensor()), [splits.numpy()])
+        columns[name] = lists if is_list else _only_values(name, lists)
+    return columns

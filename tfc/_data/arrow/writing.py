@@ -1,7 +1,8 @@
-"""Writing tables as Parquet, Arrow and CSV, and their columns as JSON."""
+"""The table of results, and writing it as Parquet, Arrow or CSV, or its columns as JSON."""
 
 import contextlib
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, Any
 
 import pyarrow as pa
@@ -10,11 +11,17 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tfc._data import json_results
-from tfc._data.arrow import arrays, kept, tensors
-from tfc._data.arrow.layout import Layout
+from tfc._data.arrow import kept, tensors
+from tfc._data.arrow.tensors import WITHOUT_VIEWS, is_string, nest, plain, unnest
+from tfc._data.columns import in_halves
 from tfc._data.files.destination import Writer, write_lines
 from tfc._data.scoring import Part
 from tfc._formats import dtypes
+from tfc._formats.problems import restated, with_fields
+from tfc._formats.suggest import choices
+from tfc._runtime.signature import Runner
+from tfc._runtime.tensor import Tensor
+from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
 
 _GROUP_ROWS = 1 << 16
 _GROUP_BYTES = 32 << 20
@@ -22,6 +29,111 @@ _GROUP_PIECES = 1 << 10
 _VALUES_AT_ONCE = 1 << 14  # Parquet's default makes writing a sixth slower.
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
+
+
+class Layout:
+    """Makes record batches of results. The first settles what the model leaves open."""
+
+    def __init__(self, runner: Runner, keep: Iterable[Any], binary: Collection[str] = ()) -> None:
+        """`keep` has Arrow's fields. One from JSON is only a name, until values show its type."""
+        for name in binary:
+            if name not in runner.outputs:
+                raise ValueError(f"no output {name!r}; {choices(name, runner.outputs, 'outputs')}")
+        for name, spec in runner.outputs.items():
+            if spec.kind == "composite":
+                raise TypeError(f"the output {name!r} is a composite, which no column can hold")
+        self._binary, self._is_settled = binary, False
+        self._single = {name for name, s in runner.outputs.items() if (s.shape or ())[1:] == (1,)}
+        declared = {name: tensors.declared_type(spec) for name, spec in runner.outputs.items()}
+        outputs = [
+            pa.field(name, kind if name in binary else tensors.as_text(kind))
+            for name, kind in declared.items()
+        ]
+        fields = [pa.field(item, pa.string()) if isinstance(item, str) else item for item in keep]
+        self.schema = pa.schema([*fields, *outputs])
+
+    def reader(self, parts: Iterable[Part]) -> pa.RecordBatchReader:
+        """Run the first batch, which settles the schema. Any error waits until it is read."""
+        rest = itertools.chain.from_iterable(map(self.tables, parts))
+        try:
+            first = list(itertools.islice(rest, 1))
+        except Exception as error:
+            return pa.RecordBatchReader.from_batches(self.schema, _raising(error))
+        batches = (batch for table in itertools.chain(first, rest) for batch in table.to_batches())
+        return pa.RecordBatchReader.from_batches(self.schema, batches)
+
+    def tables(self, part: Part) -> Iterator[pa.Table]:
+        """Yield the rows of `part` up to the first that does not fit the columns, and raise."""
+        return in_halves(lambda rows: self._table(part.of(rows)), range(part.row_count))
+
+    def _table(self, part: Part) -> pa.Table:
+        columns = {name: self._kept(name, part) for name in part.kept}
+        for name, value in part.results.items():
+            columns[name] = self._output(name, _column(value, name in part.whole), part)
+        if not self._is_settled:
+            fields = [field.with_type(columns[field.name].type) for field in self.schema]
+            self.schema, self._is_settled = pa.schema(fields), True
+        if not columns:
+            return pa.table([pa.nulls(part.row_count)], ["rows"]).select([])
+        return pa.Table.from_arrays(list(columns.values()), schema=self.schema)
+
+    def loose_table(self, part: Part) -> pa.Table:
+        """Return a table for a format with no types, where one part need not be like another."""
+        copied = {
+            name: pa.array(map(_cell, values), pa.string()) if isinstance(values, list) else values
+            for name, values in part.kept.items()
+        }
+        outputs = {name: _column(item, name in part.whole) for name, item in part.results.items()}
+        for name in self._single - part.whole:  # A spreadsheet has no use for a list of one.
+            if isinstance(value := part.results[name], Tensor) and value.shape[1:] == (1,):
+                outputs[name] = outputs[name].flatten()
+        return pa.table(copied | outputs)
+
+    def _kept(self, name: str, part: Part) -> Any:
+        values = part.kept[name]
+        kind = self.schema.field(name).type if self._is_settled else None
+        try:
+            if isinstance(values, list):
+                return kept.from_json(values, kind)
+            return values if kind is None else kept.as_type(values, kind)
+        except ValueError as error:
+            advised = restated(error, after="; write JSON Lines, or make them strings")
+            raise part.place.refusal(advised, f"column {name!r}") from None
+
+    def _output(self, name: str, array: pa.Array, part: Part) -> pa.Array:
+        kind = self.schema.field(name).type
+        if not self._is_settled:
+            kind = array.type if name in self._binary else tensors.as_text(array.type)
+        if array.type == kind:
+            return array
+        if tensors.as_text(array.type) != tensors.as_text(kind):
+            error = ValueError(f"its type is {array.type}, but earlier rows have {kind}")
+            raise part.place.refusal(error, f"output {name!r}")
+        try:
+            return array.cast(kind)
+        except pa.ArrowInvalid:
+            if not self._is_settled:
+                return array
+            error = ValueError("it is not UTF-8 text, as earlier rows are")
+            raise part.place.refusal(
+                with_fields(error, hint="binary"), f"output {name!r}"
+            ) from None
+
+
+def _cell(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else json_results.text_of(value)
+
+
+def _column(value: Tensor | RaggedTensor | SparseTensor, is_whole: bool) -> pa.Array:
+    if is_whole and isinstance(value, Tensor):
+        return tensors.to_arrow(value.reshape((1, *value.shape)))
+    array = tensors.to_arrow(value)
+    return nest(array, [[0, len(array)]]) if is_whole else array
+
+
+def _raising(error: Exception) -> Iterator[pa.RecordBatch]:
+    yield from ()
+    raise error
 
 
 class GroupWriter(Writer):
@@ -76,7 +188,7 @@ class GroupWriter(Writer):
             repeating = [
                 field.name
                 for field in schema
-                if arrays.is_string(field.type) or pa.types.is_dictionary(field.type)
+                if is_string(field.type) or pa.types.is_dictionary(field.type)
             ]
             self._writer = pq.ParquetWriter(
                 file, schema, use_dictionary=repeating, write_batch_size=_VALUES_AT_ONCE
@@ -98,7 +210,7 @@ def _storable(kind: pa.DataType, file_kind: str) -> pa.DataType:
             return values
         # The dictionaries of a group are joined, and may then outgrow a narrow index.
         return pa.dictionary(pa.int32(), values, kind.ordered)
-    return arrays.WITHOUT_VIEWS.get(kind, kind)
+    return WITHOUT_VIEWS.get(kind, kind)
 
 
 def _stored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
@@ -140,7 +252,7 @@ class CsvWriter(Writer):
 
 
 def _joined(column: pa.ChunkedArray) -> pa.Array:
-    chunks = [arrays.plain(chunk) for chunk in column.chunks]
+    chunks = [plain(chunk) for chunk in column.chunks]
     return pa.concat_arrays(chunks) if chunks else pa.array([], pa.string())
 
 
@@ -152,7 +264,7 @@ def _readable(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _cells(array: pa.Array) -> pa.Array:
-    if arrays.is_string(array.type):
+    if is_string(array.type):
         try:
             return _defused(array.cast(pa.large_string()))
         except pa.ArrowInvalid:
@@ -184,7 +296,7 @@ def json_texts(column: pa.ChunkedArray) -> list[str]:
 
 def _json_texts(array: pa.Array) -> list[str]:
     with contextlib.suppress(ValueError, TypeError, NotImplementedError):  # Plain numbers.
-        leaves, _ = arrays.unnest(array)
+        leaves, _ = unnest(array)
         if pa.types.is_floating(leaves.type) or pa.types.is_integer(leaves.type):
             dtype = dtypes.as_dtype(leaves.slice(0, 0).to_numpy().dtype)
             return json_results.row_texts(tensors.dense(array, dtype))

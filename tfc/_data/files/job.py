@@ -20,6 +20,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 from tqdm import tqdm
 
 from tfc import errors
+from tfc._data.columns import Place, failing_last
 from tfc._data.files import FileOptions, format_of, json_lines, path_of
 from tfc._data.files.destination import Writer, open_destination, open_folder
 from tfc._data.scoring import Part
@@ -57,7 +58,7 @@ def score_files(
 
     A bad row ends the job. The results before it are kept, but never replace an earlier file.
     """
-    path, partial = path_of(output), None
+    path, partial, failure = path_of(output), None, None
     for file in files:
         _check_rows(file, path)
     with ExitStack() as stack:
@@ -73,8 +74,6 @@ def score_files(
             partial = path and _for_partial_results(path)
             kept = f"\nThe results of the earlier rows are in {partial}." if partial else ""
             failure = restated(error, after=kept)
-        else:
-            failure = None
         writer.finish()
     if failure:
         raise failure
@@ -98,11 +97,8 @@ def _check_rows(rows: str, output: Path | None) -> None:
         return
     if output.is_file() and os.path.samestat(output.stat(), source):
         raise ValueError(f"{output} holds the rows, which the results would replace")
-    if (
-        rows != "-"
-        and output.resolve().is_relative_to(Path(rows).resolve())
-        and Path(rows).is_dir()
-    ):
+    is_folder = rows != "-" and Path(rows).is_dir()
+    if is_folder and output.resolve().is_relative_to(Path(rows).resolve()):
         raise ValueError(
             f"{output} is in the folder of the rows, and would be read as more of them"
         )
@@ -130,16 +126,13 @@ def _in_handfuls(block: Iterator[Part]) -> Iterator[list[Part]]:
     """Hand results over a few at a time, since waking a thread costs as much as a small run."""
     parts: list[Part] = []
     due = time.monotonic() + _HAND_OVER_SECONDS
-    try:
-        for part in block:
+    with failing_last(block) as good:
+        for part in good:
             parts.append(part)
             if time.monotonic() > due:
                 yield parts
                 parts, due = [], time.monotonic() + _HAND_OVER_SECONDS
-    except Exception:
         yield parts
-        raise
-    yield parts
 
 
 @contextmanager
@@ -214,14 +207,15 @@ def _open_one(
 
 def _check_report(file: str, kind: str, selection: Selection, options: FileOptions) -> None:
     """Refuse a small file with a row of totals, as the same table would be refused in memory."""
-    try:
-        if kind == "jsonl":
-            table, place = json_lines.columns_in(Path(file).read_bytes(), file)
-        else:
-            with ExitStack() as stack:
+    place: Place | None
+    with ExitStack() as stack:
+        try:
+            if kind == "jsonl":
+                table, place = json_lines.columns_in(Path(file).read_bytes(), file)
+            else:
                 table, place = _open_stream(file, kind, selection, options, stack).first_columns()
-    except ValueError:  # What cannot be read is reported when its turn comes.
-        return
+        except ValueError:  # What cannot be read is reported when its turn comes.
+            return
     check_table(table, place)
 
 
@@ -276,8 +270,7 @@ def _open_writer(
         raise ValueError(f"{output} is a folder, and only Parquet is written as one")
     if kind == "jsonl":
         return json_lines.LineWriter(stack.enter_context(open_destination(path, target)))
-    from tfc._data.arrow.layout import Layout
-    from tfc._data.arrow.writing import CsvWriter, GroupWriter
+    from tfc._data.arrow.writing import CsvWriter, GroupWriter, Layout
 
     layout = Layout(selection.runner, reader.kept_fields or selection.keep, options.binary)
     if path and is_folder:
@@ -289,6 +282,5 @@ def _open_writer(
     if file.isatty():
         raise ValueError(f"{kind} is not text; write it to a file, or to a pipe")
     has_index = path and file.seekable() and path.suffix.lower() != ".arrows"
-    return GroupWriter(
-        lambda: file, layout, "arrows" if kind == "arrow" and not has_index else kind
-    )
+    kind = "arrows" if kind == "arrow" and not has_index else kind
+    return GroupWriter(lambda: file, layout, kind)

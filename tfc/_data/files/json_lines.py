@@ -43,9 +43,8 @@ class LineReader:
 
     def blocks(self, file: IO[bytes]) -> Iterator[Iterator[Part]]:
         """Read some lines at each step. They are parsed as they run, since objects are larger."""
-        return map(
-            self._parts, read_batches(file.fileno(), self._size * _BATCHES_A_BLOCK, self._name)
-        )
+        size = self._size * _BATCHES_A_BLOCK
+        return map(self._parts, read_batches(file.fileno(), size, self._name))
 
     def _parts(self, lines: list[_Line]) -> Iterator[Part]:
         for start in range(0, len(lines), self._size):
@@ -64,10 +63,9 @@ class LineReader:
         place = Place([number for number, _ in lines], self._name, "line")
         texts, rows, failure = [text for _, text in lines], [], None
         is_long = max(map(len, texts)) > json_text.LONG_BYTES
+        values = map(self._parse, texts) if is_long else json_text.parse_each(texts, self._parse)
         try:
-            for value in (
-                map(self._parse, texts) if is_long else json_text.parse_each(texts, self._parse)
-            ):
+            for value in values:
                 rows.append(self._row(value))
         except REFUSALS as error:
             rule = _ONE_A_LINE if isinstance(error, json_text.NotJSONError) else ""
@@ -177,10 +175,8 @@ def columns_in(text: bytes, name: str) -> tuple[dict[str, list[Any]], Place]:
     lines = _numbered(text.split(b"\n"), 1)
     rows = list(json_text.parse_each([line for _, line in lines]))
     keys = rows[0] if rows and set(map(type, rows)) == {dict} else ()
-    place = Place([number for number, _ in lines], name, "line")
-    return {
-        key: [row.get(key) for row in rows] for key in itertools.islice(keys, 2 * WATCHED_COLUMNS)
-    }, place
+    table = {key: [row.get(key) for row in rows] for key in [*keys][: 2 * WATCHED_COLUMNS]}
+    return table, Place([number for number, _ in lines], name, "line")
 
 
 class LineWriter(Writer):

@@ -19,7 +19,7 @@ _STRINGS = {"output_types": [dtypes.string], "output_shapes": [None]}
 
 
 class Records:
-    """Errors call the file `name`."""
+    """The records at `path`, which errors call `name`."""
 
     def __init__(self, path: Path, name: str) -> None:
         self._path, self._name, self._compression = path, name, ""
