@@ -129,7 +129,8 @@ def test_a_large_result_fills_several_files_of_a_folder(run_rows):
     rows = pa.table({"x": range(320), "blob": [b"%d" % row + noise for row in range(320)]})
     pq.write_table(rows, "in.parquet", compression="none", row_group_size=8)
     assert run_rows("affine", "in.parquet", "--keep=x,blob", "--output=out/") == ("", "")
-    assert len(files := list(Path("out").iterdir())) == 2
+    files = list(Path("out").iterdir())
+    assert len(files) == 2
     assert pq.read_table("out", columns=["x"])["x"].to_pylist() == list(range(320))
     for file in [*files, Path("in.parquet")]:
         file.unlink()
