@@ -177,7 +177,7 @@ class OpCall:
             items = self.functions[attr] = list(map(self._function_named, items))
         self.attributes[attr] = attributes.encode(definition, items if is_list else items[0])
 
-    def _function_named(self, name: object) -> object:
+    def _function_named(self, name: object) -> Any:
         if not (self._library and isinstance(name, str)):
             return name
         if name not in (known := self._library()):
