@@ -153,18 +153,20 @@ def _select(step: Step, condition: Value, first: Value, second: Value) -> Value:
     return holding(np.where(condition.elements.astype(bool), first.elements, second.elements))
 
 
-_MOVES: dict[str, Callable[..., Any]] = {
-    "ConcatV2": lambda step, *xs: np.concatenate([x.elements for x in xs[:-1]], xs[-1].integer()),
-    "ExpandDims": lambda step, x, axis: np.expand_dims(x.elements, axis.integer()),
-    "Pack": lambda step, *xs: np.stack([x.elements for x in xs], step["axis"].i),
-    "Reshape": lambda step, x, shape: x.elements.reshape(shape.integers()),
-    "Squeeze": lambda step, x: x.elements.squeeze(tuple(step["squeeze_dims"].list.i) or None),
-}
-
-
-@_folding(" ".join(_MOVES))
+@_folding("ConcatV2 ExpandDims Pack Reshape Squeeze")
 def _move(step: Step, *inputs: Value) -> Value:
-    return holding(_MOVES[step.op](step, *inputs))
+    match step.op, inputs:
+        case "ConcatV2", [*parts, axis]:
+            return holding(np.concatenate([x.elements for x in parts], axis.integer()))
+        case "ExpandDims", [x, axis]:
+            return holding(np.expand_dims(x.elements, axis.integer()))
+        case "Pack", _:
+            return holding(np.stack([x.elements for x in inputs], step["axis"].i))
+        case "Reshape", [x, shape]:
+            return holding(x.elements.reshape(shape.integers()))
+        case "Squeeze", [x]:
+            return holding(x.elements.squeeze(tuple(step["squeeze_dims"].list.i) or None))
+    raise UnprovenError
 
 
 @_folding("Unpack")
