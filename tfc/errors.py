@@ -4,28 +4,6 @@ A caller's own mistake raises a built-in exception instead, such as `TypeError` 
 Where tfc knows them, either kind has the attributes `input`, `row` and `hint`.
 """
 
-__all__ = [
-    "AbortedError",
-    "AlreadyExistsError",
-    "BugError",
-    "CancelledError",
-    "DataLossError",
-    "DeadlineExceededError",
-    "Error",
-    "FailedPreconditionError",
-    "InternalError",
-    "InvalidArgumentError",
-    "LibraryError",
-    "NotFoundError",
-    "OutOfRangeError",
-    "PermissionDeniedError",
-    "ResourceExhaustedError",
-    "UnauthenticatedError",
-    "UnavailableError",
-    "UnimplementedError",
-    "UnknownError",
-]
-
 
 class Error(Exception):
     """The base of every error that comes from TensorFlow, from loading it, or from a tfc bug."""
@@ -147,3 +125,6 @@ class UnauthenticatedError(Error):
     """Credentials are missing or wrong."""
 
     error_code = 16
+
+
+__all__ = sorted(name for name in dir() if name.endswith("Error"))

@@ -1,10 +1,8 @@
 """The ``tfc`` command. Each subcommand is a module with a ``main``, imported only when it runs."""
 
-import argparse
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -48,10 +46,17 @@ _HINTS: Wordings = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    _replace_closed_streams()
+    # Python makes a closed stream None, and `print` would then send messages to stdout.
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     with interrupts.ending_at_once():
         try:
-            _dispatch(arguments.parse(argv))
+            args = arguments.parse(argv)
+            if args.command in ("run", "bench", "optimize", "serve"):
+                # NumPy would load the system's C++ library, which may be too old for a conda build.
+                tfc.library_info()
+            import_module(f"{__name__}.{args.command}").main(args)
             sys.stdout.flush()
         except BrokenPipeError:
             return _CLOSED_PIPE
@@ -62,21 +67,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         finally:
             _settle_stdout()
     return 0
-
-
-def _replace_closed_streams() -> None:
-    """Python makes a closed stream None, and `print` would then send messages to stdout."""
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:
-            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
-
-
-def _dispatch(args: argparse.Namespace) -> None:
-    if args.command in ("run", "bench", "optimize", "serve"):
-        # NumPy would load the system's C++ library, which may be too old for a conda build.
-        tfc.library_info()
-    with interrupts.unwinding() if args.command == "install" else nullcontext():
-        import_module(f"{__name__}.{args.command}").main(args)
 
 
 def _settle_stdout() -> None:

@@ -40,16 +40,22 @@ def _measure(runner: Runner, feeds: Mapping[str, Any], args: argparse.Namespace)
     (first,) = _time_runs(runner, feeds, runs=1)
     _time_runs(runner, feeds, _WARM_UP_RUNS, _WARM_UP_SECONDS)
     limit = {"runs": args.runs} if args.runs else {"seconds": args.seconds}
-    report = _summarize(first, _time_runs(runner, feeds, **limit), _row_count(feeds))
+    times = _time_runs(runner, feeds, **limit)
+    rate = len(times) / sum(times)
+    latencies = np.percentile(times, list(_PERCENTILES.values())) * 1e3
+    sizes = {value.shape[0] for value in feeds.values() if getattr(value, "shape", ())}
+    row_count = sizes.pop() if len(sizes) == 1 else None
+    report: dict[str, Any] = {
+        "runs": len(times),
+        "first_run_ms": first * 1e3,
+        "latency_ms": dict(zip(_PERCENTILES, latencies.tolist(), strict=True)),
+        "runs_per_second": rate,
+        "batch_size": row_count,
+        "rows_per_second": row_count and row_count * rate,
+    }
     if args.profile:
         report["slowest_ops"] = _profile(runner, feeds)
     return report
-
-
-def _row_count(feeds: Mapping[str, Any]) -> int | None:
-    """Return the size of the first axis, if the inputs that have one agree on it."""
-    sizes = {value.shape[0] for value in feeds.values() if getattr(value, "shape", ())}
-    return sizes.pop() if len(sizes) == 1 else None
 
 
 def _time_runs(
@@ -65,19 +71,6 @@ def _time_runs(
         if end >= deadline:
             break
     return times
-
-
-def _summarize(first: float, times: "array[float]", row_count: int | None) -> dict[str, Any]:
-    rate = len(times) / sum(times)
-    latencies = np.percentile(times, list(_PERCENTILES.values())) * 1e3
-    return {
-        "runs": len(times),
-        "first_run_ms": first * 1e3,
-        "latency_ms": dict(zip(_PERCENTILES, latencies.tolist(), strict=True)),
-        "runs_per_second": rate,
-        "batch_size": row_count,
-        "rows_per_second": row_count and row_count * rate,
-    }
 
 
 def _profile(runner: Runner, feeds: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -68,21 +68,15 @@ def _library(info: LibraryInfo) -> _Rows:
 
 
 def _places(places: list[lookup.Candidate], info: LibraryInfo | None) -> _Rows:
-    for place in places:
-        yield place.source, _finding(place.library, place.why_not, place.source, info)
-    yield lookup.SYSTEM, _finding(_on_system(), "none known to it", lookup.SYSTEM, info)
+    for source, library, why_not in [*places, (lookup.SYSTEM, _on_system(), "none known to it")]:
+        if info and info.source == source:
+            yield source, f"{info.path} (in use)"
+        else:
+            yield source, f"{library} (not in use)" if library else why_not
     if current := cache.current_install():
         others = (folder for folder in sorted(current.parent.iterdir()) if folder != current)
-        for library in filter(None, map(cache.library_in, others)):
-            yield "cache, not selected", library
-
-
-def _finding(
-    library: Path | str | None, why_not: str, source: str, info: LibraryInfo | None
-) -> str:
-    if info and info.source == source:
-        return f"{info.path} (in use)"
-    return f"{library} (not in use)" if library else why_not
+        for unselected in filter(None, map(cache.library_in, others)):
+            yield "cache, not selected", unselected
 
 
 def _on_system() -> str | None:
@@ -125,7 +119,11 @@ def _why_no_gpu(library: Path) -> _Rows:
         return
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
         yield "hidden", f"by CUDA_VISIBLE_DEVICES={visible}"
-    complaints = complaints_in(_log_of_a_start(library))
+    # The log's level is fixed as the library loads, so this takes another process.
+    env = {**os.environ, **_VERBOSE, "TFC_LIBRARY": str(library)}
+    command = [sys.executable, "-P", "-c", _START]
+    child = subprocess.run(command, env=env, capture_output=True, errors="replace")
+    complaints = complaints_in(child.stderr)
     if any(_DRIVER in complaint for complaint in complaints):
         yield "driver", "NVIDIA's driver is not installed, or a container was not given it"
     yield "CUDA from pip", _pip_packages(library.parent)
@@ -135,13 +133,6 @@ def _why_no_gpu(library: Path) -> _Rows:
 def complaints_in(log: str) -> list[str]:
     messages = dict.fromkeys(_LOG_LINE.findall(log))
     return [message for message in messages if not message.startswith("Successfully")]
-
-
-def _log_of_a_start(library: Path) -> str:
-    """The log's level is fixed as the library loads, so this takes another process."""
-    env = {**os.environ, **_VERBOSE, "TFC_LIBRARY": str(library)}
-    command = [sys.executable, "-P", "-c", _START]
-    return subprocess.run(command, env=env, capture_output=True, errors="replace").stderr
 
 
 def _pip_packages(folder: Path) -> str:

@@ -27,7 +27,7 @@ def call(model: tfc.Model, name: str, options: Sequence[str]) -> dict[str, Any]:
 def _read_arguments(
     options: Sequence[str], traces: Sequence[FunctionTrace]
 ) -> tuple[list[object], dict[str, object]]:
-    """Those with no name go by position. The first trace that has an argument tells its kind."""
+    """Return the arguments. The first trace that has one tells how to read its value."""
     wanted = {key: item for trace in reversed(traces) for key, item in trace.arguments.items()}
     positional = dict(enumerate(traces[0].parameters.positional if traces else ()))
     args: list[object] = []

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from tfc._data import json_text, json_values
 from tfc._data.files import is_table, npz
 from tfc._formats.dtypes import string
 from tfc._runtime.signature import Runner
-from tfc._runtime.signature.inputs import remark_on
+from tfc._runtime.signature.inputs import add_inputs, remark_on
 
 _JSON_STARTS = ("[", "{", '"')
 _ARCHIVE = re.compile(r"(?P<path>.+?\.npz)(\[(?P<key>.+)\])?", re.IGNORECASE | re.DOTALL)
@@ -23,11 +23,13 @@ def read_inputs(options: Sequence[str], runner: Runner) -> dict[str, Any]:
     pairs = [split(option, runner.spec.inputs) for option in options]
     # A value with no name goes to the input that the others leave.
     for name, text in sorted(pairs, key=lambda pair: pair[0] is None):
-        found = _read_unnamed(text, runner, given) if name is None else _read(name, text, runner)
-        for key, value in found:
-            if key in given:
-                raise ValueError(f"the input {key!r} is given twice")
-            given[key] = value
+        if name is None:
+            found = _read_unnamed(text, runner, given)
+        else:
+            runner.describe([name])  # A wrong name is refused before its file is read.
+            with json_values.naming_input(name):
+                found = {name: read_value(text, name)}
+        add_inputs(given, found)
 
     inputs = runner.describe(given)
     for name, value in given.items():
@@ -50,7 +52,7 @@ def _check_examples(value: object, spec: TensorSpec, runner: Runner) -> None:
 
 
 def split(option: str, names: Collection[str]) -> tuple[str | None, str]:
-    """A name may hold "=", and so may a value, so the model's own names decide."""
+    """Return an option's name and value. Either may hold "=", so the model's `names` decide."""
     if matches := [name for name in names if option.startswith(f"{name}=")]:
         name = max(matches, key=len)
         return name, option[len(name) + 1 :]
@@ -59,24 +61,13 @@ def split(option: str, names: Collection[str]) -> tuple[str | None, str]:
     return (name, text) if equals and not is_all_value else (None, option)
 
 
-def _read(name: str, text: str, runner: Runner) -> Iterator[tuple[str, Any]]:
-    runner.describe([name])
-    with json_values.naming_input(name):
-        value = read_value(text, name)
-    yield name, value
-
-
-def _read_unnamed(text: str, runner: Runner, given: Collection[str]) -> Iterator[tuple[str, Any]]:
+def _read_unnamed(text: str, runner: Runner, given: Collection[str]) -> dict[str, Any]:
     if (archive := _archive_in(text)) and not archive["key"]:
         names = npz.names_in_npz(path := _file(text))
         if len(names) != 1 or names[0] in runner.spec.inputs:
-            yield from ((name, npz.read_npz(path, name)) for name in names)
-            return
+            return {name: npz.read_npz(path, name) for name in names}
     value = read_value(text, "")
-    if json_values.holds_inputs(value, runner):
-        yield from value.items()
-    else:
-        yield runner.only_input(given), value
+    return value if json_values.holds_inputs(value, runner) else {runner.only_input(given): value}
 
 
 def _archive_in(text: str) -> re.Match[str] | None:
@@ -84,7 +75,7 @@ def _archive_in(text: str) -> re.Match[str] | None:
 
 
 def _file(text: str) -> Path:
-    """A shell leaves a "~" alone after "@", and may after "NAME="."""
+    """Return a path with its "~" expanded, which a shell leaves alone after "@" or "NAME="."""
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for an unknown user.
 
 
@@ -114,7 +105,7 @@ def read_value(text: str, name: str) -> Any:
 
 
 def as_only_string(data: bytes, spec: TensorSpec) -> object:
-    """A file has no way to spell out the axes around it, so it gets those that the input has."""
+    """Wrap a file's bytes in the axes that the input has, as a file cannot spell them out."""
     if spec.dtype is not string:
         raise ValueError(f"@FILE gives one string of bytes, but the input is {spec.dtype}")
     value: object = data

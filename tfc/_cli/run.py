@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from tfc._cli.input_options import read_inputs
@@ -12,7 +11,6 @@ from tfc._data import json_results
 from tfc._data.files import npz, path_of
 from tfc._data.files.destination import open_destination
 from tfc._formats.dtypes import Kind, kind_of
-from tfc._runtime.signature import Runner
 
 
 def main(args: argparse.Namespace) -> None:
@@ -20,30 +18,24 @@ def main(args: argparse.Namespace) -> None:
         from tfc._cli import functions
 
         with open_model(args) as model:
-            _run_once(
-                lambda: functions.call(model, args.function, args.input), path_of(args.output)
-            )
+            _run_once(lambda: functions.call(model, args.function, args.input), args)
         return
     with open_runner(args) as runner:
-        _require_readable_outputs(runner)
+        for name, spec in runner.outputs.items():
+            if spec.dtype and kind_of(spec.dtype) is Kind.OPAQUE:
+                raise ValueError(
+                    f"the output {name!r} is a {spec.dtype}, which has no value outside "
+                    "TensorFlow; choose others with --fetch"
+                )
         inputs = read_inputs(args.input, runner)
         if args.rows is None:
-            _run_once(lambda: runner.run(inputs), path_of(args.output))
+            _run_once(lambda: runner.run(inputs), args)
         else:
             run_rows(runner, inputs, args)
 
 
-def _require_readable_outputs(runner: Runner) -> None:
-    for name, spec in runner.outputs.items():
-        if spec.dtype and kind_of(spec.dtype) is Kind.OPAQUE:
-            raise ValueError(
-                f"the output {name!r} is a {spec.dtype}, which has no value outside TensorFlow; "
-                "choose others with --fetch"
-            )
-
-
-def _run_once(run: Callable[[], Mapping[str, Any]], output: Path | None) -> None:
-    with open_destination(output) as file:
+def _run_once(run: Callable[[], Mapping[str, Any]], args: argparse.Namespace) -> None:
+    with open_destination(output := path_of(args.output)) as file:
         results = run()
         if output and output.suffix.lower() == ".npz":
             npz.write_npz(file, results)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import tfc
-from tfc import errors
 from tfc._cli import printable
 from tfc._cli.input_options import read_inputs
 from tfc._data.json_values import naming_input
@@ -24,14 +23,29 @@ from tfc._runtime.signature.inputs import generate
 from tfc._runtime.signature.runner import OpenRunner
 
 
-def choose_runner(loaded: Loaded, name: str | None, fetches: Sequence[str]) -> Runner:
+def open_model(args: argparse.Namespace) -> tfc.Model:
+    for path in args.op_library:
+        tfc.load_op_library(path)
+    config = tfc.Config(intra_op_threads=args.threads, inline=args.inline)
+    return tfc.load(args.model, args.tags, config)
+
+
+@contextmanager
+def open_runner(args: argparse.Namespace) -> Iterator[Runner]:
+    with open_model(args) as model:
+        yield _choose_runner(loaded_of(model), args.signature, args.fetch)
+
+
+def _choose_runner(loaded: Loaded, name: str | None, fetches: Sequence[str]) -> Runner:
     """Return the signature `name` or the default, with only the outputs `fetches` if there are any.
 
     In a model without signatures of its own, or if `fetches` are the full names of tensors,
     inputs and outputs may be any tensors of the graph.
     """
     runners, description = loaded.runners, loaded.description
-    if name is None and (not runners or _are_tensors(fetches, loaded)):
+    outputs = {output for runner in runners.values() for output in runner.spec.outputs}
+    are_tensors = fetches and all(":" in fetch and fetch not in outputs for fetch in fetches)
+    if name is None and (are_tensors or not runners):
         return _between_tensors(loaded, fetches)
     chosen = description.default_signature if name is None else name
     if chosen is None or chosen not in runners:
@@ -40,11 +54,6 @@ def choose_runner(loaded: Loaded, name: str | None, fetches: Sequence[str]) -> R
     if description.format != "saved_model":
         return _between_tensors(loaded, fetches or [*runners[chosen].spec.outputs])
     return runners[chosen].select(fetches) if fetches else runners[chosen]
-
-
-def _are_tensors(fetches: Sequence[str], loaded: Loaded) -> bool:
-    outputs = {name for runner in loaded.runners.values() for name in runner.spec.outputs}
-    return bool(fetches) and all(":" in name and name not in outputs for name in fetches)
 
 
 def _between_tensors(loaded: Loaded, fetches: Sequence[str]) -> Runner:
@@ -65,19 +74,6 @@ def _between_tensors(loaded: Loaded, fetches: Sequence[str]) -> Runner:
     return OpenRunner(core, SignatureSpec(likely.name, inputs, outputs))
 
 
-def open_model(args: argparse.Namespace) -> tfc.Model:
-    for path in args.op_library:
-        tfc.load_op_library(path)
-    config = tfc.Config(intra_op_threads=args.threads, inline=args.inline)
-    return tfc.load(args.model, args.tags, config)
-
-
-@contextmanager
-def open_runner(args: argparse.Namespace) -> Iterator[Runner]:
-    with open_model(args) as model:
-        yield choose_runner(loaded_of(model), args.signature, args.fetch)
-
-
 if TYPE_CHECKING:
     from tfc._optimize.search import Optimized
 
@@ -93,7 +89,7 @@ def sample_call(args: argparse.Namespace, runner: Runner) -> Iterator[dict[str, 
         print(f"Generated {printable(name)}: {value.dtype} {value.shape}", file=sys.stderr)
     try:
         yield feeds
-    except errors.Error as error:
+    except tfc.errors.Error as error:
         raise restated(error, hint="real_data" if missing else None) from None
 
 

@@ -33,6 +33,7 @@ _MOST_FUNCTIONS = 20
 _MOST_BESIDE_SIGNATURES = 1000
 """The characters that functions may take, so that the signatures stay on the screen."""
 _CODE_WIDTH = 88
+_RESERVED = (*keyword.kwlist, "__debug__")
 
 
 Report: TypeAlias = dict[str, Any]
@@ -246,23 +247,19 @@ def _python_text(report: Report) -> str:
 def _signature_call(signature: SignatureSpec, optional: Collection[str]) -> str:
     inputs = {k: item.spec for k, item in whole_inputs(signature).items() if k not in optional}
     function = f"outputs = model.signatures[{signature.name!r}]"
-    if all(name.isascii() and name.isidentifier() and not _is_reserved(name) for name in inputs):
+    if all(name.isascii() and name.isidentifier() and name not in _RESERVED for name in inputs):
         return _wrapped(f"{function}(", [f"{k}={_zeros(v)}" for k, v in inputs.items()], ")")
-    return _wrapped(f"{function}({{", _items(inputs), "})")
+    return _call_with_dict(f"{function}(", inputs)
 
 
 def _session_call(likely: SignatureSpec, optional: Collection[str]) -> str:
     """Return the call for a model that has no signatures."""
     feeds = {name: spec for name, spec in likely.inputs.items() if name not in optional}
-    return _wrapped(f"outputs = model.session.run({list(likely.outputs)}, {{", _items(feeds), "})")
+    return _call_with_dict(f"outputs = model.session.run({list(likely.outputs)}, ", feeds)
 
 
-def _is_reserved(name: str) -> bool:
-    return keyword.iskeyword(name) or name == "__debug__"
-
-
-def _items(inputs: Mapping[str, TensorSpec]) -> list[str]:
-    return [f"{name!r}: {_zeros(spec)}" for name, spec in inputs.items()]
+def _call_with_dict(start: str, inputs: Mapping[str, TensorSpec]) -> str:
+    return _wrapped(start + "{", [f"{k!r}: {_zeros(v)}" for k, v in inputs.items()], "})")
 
 
 def _wrapped(start: str, items: list[str], end: str) -> str:

@@ -187,7 +187,10 @@ def read_index(prefix: Path) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for file in files:
         with _reading(file):
-            for tensor in protos.parse("SavedTensorSlices", _header(file)).meta.tensor:
+            key, header = next(sorted_table.entries(file), (None, b""))
+            if key != b"":
+                raise ValueError("it has no header")
+            for tensor in protos.parse("SavedTensorSlices", header).meta.tensor:
                 entry = Entry(tensor.type, _checked_shape(tensor.shape), {})
                 entries.setdefault(tensor.name, entry).files[file] = 0
     return dict(sorted(entries.items()))
@@ -227,13 +230,6 @@ def _reading(file: Path) -> Iterator[None]:
         yield
     except ValueError as error:
         raise _damage(file, error) from None
-
-
-def _header(file: Path) -> bytes:
-    key, value = next(sorted_table.entries(file), (None, b""))
-    if key != b"":
-        raise ValueError("it has no header")
-    return value
 
 
 def _bundle_entries(prefix: Path, index: Path) -> dict[str, Entry]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from tfc._formats.protos import Message
 
@@ -90,14 +90,8 @@ def with_bodies(nodes: Iterable[Message], functions: Mapping[str, Message]) -> l
     return [node for node in found if node.op not in functions]
 
 
-class Ends(NamedTuple):
-    placeholders: list[Message]
-    outputs: list[Message]
-    """The nodes that nothing reads."""
-
-
-def find_ends(graph_def: Message) -> Ends:
-    """Return a graph's inputs and likely outputs, leaving out its savers and its training."""
+def find_ends(graph_def: Message) -> tuple[list[Message], list[Message]]:
+    """Return a graph's placeholders and unread results, leaving out savers and training."""
     nodes = _without_training(_without_savers(graph_def))
     placeholders = [node for node in nodes if node.op in _INPUTS]
     read = {node_of(reference) for node in nodes for reference in node.input}
@@ -110,7 +104,7 @@ def find_ends(graph_def: Message) -> Ends:
     ]
     # What no input affects is usually left over from training or from freezing.
     affected = downstream(nodes, (node.name for node in placeholders))
-    return Ends(placeholders, [node for node in unread if node.name in affected] or unread)
+    return placeholders, [node for node in unread if node.name in affected] or unread
 
 
 def _without_savers(graph_def: Message) -> list[Message]:

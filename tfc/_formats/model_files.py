@@ -10,11 +10,16 @@ from typing import TypeAlias
 from tfc._formats import protos
 from tfc._formats.graphs import nodes_of
 from tfc._formats.protos import Message
+from tfc._formats.suggest import quoted
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
+_PARTS = ("variables", "assets", "fingerprint.pb", "keras_metadata.pb")
+"""What a SavedModel holds beside its graph."""
+_UNFINISHED = r"temp-(b')?\d+'?"
+"""Where an Estimator writes an export, until that is whole."""
 _LFS_POINTER = b"version https://git-lfs."
 _OTHER_MACHINE = r"/(job:(?!localhost\b)|(replica|task):(?!0\b))[^/]*"
 
@@ -55,6 +60,45 @@ def saved_model_file(folder: Path) -> Path | None:
     return next((folder / name for name in SAVED_MODEL_FILES if (folder / name).is_file()), None)
 
 
+def folder_meant(path: Path) -> Path:
+    """Return the folder of a ``saved_model.pb``, and any other path as it is."""
+    return path.parent if path.name in SAVED_MODEL_FILES else path
+
+
+def find_model_file(path: Path) -> Path:
+    """Return the ``saved_model.pb`` or the frozen graph that `path` means."""
+    if file := saved_model_file(folder := folder_meant(path)):
+        return file
+    if not (folder.is_dir() and (remark := _what_is_there(folder))):
+        _refuse_other_formats(path)
+        if not path.is_dir():
+            return path
+        remark = ""
+    raise FileNotFoundError(errno.ENOENT, f"No saved_model.pb in the folder{remark}", str(folder))
+
+
+def _what_is_there(folder: Path) -> str:
+    """Return a clause about a folder that is not a model, if it is near one or part of one."""
+    if folder.name in _PARTS and saved_model_file(folder.parent):
+        return f", which is part of a model; load {folder.parent}"
+    # The second is where an Estimator exports, beside its checkpoints.
+    files = [*folder.glob("*/saved_model.pb*"), *folder.glob("export/*/*/saved_model.pb*")]
+    inner = {file.parent for file in files if not re.fullmatch(_UNFINISHED, file.parent.name)}
+    if inner:
+        names = [str(model.relative_to(folder)) for model in inner]
+        names.sort(key=lambda name: (len(name), name))  # So that 10 comes after 9.
+        newest = folder / names[-1]
+        return f", but its subfolders {quoted(names)} are models; load one, such as {newest}"
+    drafts = [*folder.glob("temp-*/"), *folder.glob("export/*/temp-*/")]
+    if names := [str(d.relative_to(folder)) for d in drafts if re.fullmatch(_UNFINISHED, d.name)]:
+        return f", only {quoted(sorted(names))}, from an export that failed or has not finished"
+    if graphs := sorted(file.name for file in folder.glob("*.pb") if file.name not in _PARTS):
+        return f"; to load a frozen graph, as {quoted(graphs)} may be, give its own file"
+    if parts := [name for name in _PARTS if (folder / name).exists()]:
+        return f", which has only a model's {quoted(parts)}; its export or copy did not finish"
+    return ""
+
+
 def _other_format(path: Path) -> str | None:
     if path.is_dir():
         return next((what for glob, what in _BY_CONTENT.items() if any(path.glob(glob))), None)
@@ -65,7 +109,7 @@ def _other_format(path: Path) -> str | None:
     return next(found, None) if path.exists() else None
 
 
-def refuse_other_formats(path: Path) -> None:
+def _refuse_other_formats(path: Path) -> None:
     """Raise if `path` does not exist, or is a kind of model that tfc cannot run."""
     if "\0" in str(path):
         raise ValueError(f"a path cannot contain NUL: {str(path)!r}")
@@ -111,7 +155,7 @@ def read_graph_def(path: StrPath) -> Message:
     path = Path(path)
     if path.name in SAVED_MODEL_FILES or saved_model_file(path):
         raise ValueError(f"{path} is a SavedModel, not a frozen graph; open it with tfc.load")
-    refuse_other_formats(path)
+    _refuse_other_formats(path)
     graph_def = read_binary_or_text("GraphDef", path, "a frozen graph", lambda graph: graph.node)
     unpin(graph_def)
     return graph_def

@@ -9,14 +9,7 @@ from typing import NamedTuple
 
 from tfc import errors
 from tfc._capi.graph import unregistered
-from tfc._formats import protos
-from tfc._formats.checkpoint import (
-    FAULTS_OF_THE_FILES,
-    blame,
-    has_values,
-    read_index,
-    readable_prefix,
-)
+from tfc._formats import checkpoint, protos
 from tfc._formats.description import Description, SignatureSpec, Stored
 from tfc._formats.graphs import (
     VARIABLE_OPS,
@@ -39,79 +32,6 @@ from tfc._runtime.session.core import SessionCore, specs_of
 from tfc._runtime.session.session import session_of
 from tfc._runtime.signature import Runner
 from tfc._runtime.tensor.shapes import fits
-
-
-def restore_variables(
-    core: SessionCore, description: Description, checkpoint: Path, graph_def: Message
-) -> None:
-    """Run the model's saver on `checkpoint`. A model that has state but no saver is given one."""
-    variables = {node.name: node for node in graph_def.node if node.op in VARIABLE_OPS}
-    if description.object_graph and not description.saver:
-        from tfc._model.objects.program import Program
-
-        Program(core, description).add_missing_saver()
-    if saver := description.saver:
-        restored = restored_by(graph_def, saver.restore_op_name)
-    elif listed := description.variables():  # A TF1 Hub module relies on its loader for these.
-        from tfc._runtime.session.saver import default_saver
-
-        saver, restored = default_saver(core.graph, listed), [*_by_name(listed)]
-    else:
-        return
-    if not has_values(checkpoint):
-        if variables or restored:  # A table would just be empty.
-            raise missing_values_error(description)
-        return
-    with readable_prefix(checkpoint) as prefix, _naming_the_files(checkpoint):
-        if variables:
-            _check_shapes(checkpoint, variables, restored)
-        core.run([], {saver.filename_tensor_name: prefix}, saver.restore_op_name)
-
-
-def missing_values_error(description: Description) -> FileNotFoundError:
-    reason = "The model has variables, but their values are missing; copy its whole folder"
-    return FileNotFoundError(errno.ENOENT, reason, f"{description.checkpoint}.index")
-
-
-def _by_name(variables: Iterable[Message]) -> Iterator[Restored]:
-    for variable in variables:
-        name = node_of(variable.variable_name)
-        yield Restored(name, name, variable.HasField("save_slice_info_def"))
-
-
-def _check_shapes(
-    checkpoint: Path, variables: Mapping[str, Message], restored: Iterable[Restored]
-) -> None:
-    """Refuse values of another shape, which a resource variable would take unless partitioned."""
-    entries = read_index(checkpoint)
-    for key, handle, is_partition in restored:
-        if is_partition or key not in entries or handle not in variables:
-            continue
-        node, stored = variables[handle], entries[key].shape
-        declared = protos.shape_of(node.attr["shape"].shape) if "shape" in node.attr else None
-        is_unknown = declared == () and node.op != "VarHandleOp"  # As the oldest graphs say it.
-        if not (is_unknown or fits(stored, declared)):
-            name = node.attr["shared_name"].s.decode(errors="replace") or handle
-            raise ValueError(
-                f"the variable {name!r} has the shape {declared}, but its saved value {key!r} has "
-                f"{stored}. The files in {checkpoint.parent} are another model's."
-            )
-
-
-@contextlib.contextmanager
-def _naming_the_files(checkpoint: Path) -> Iterator[None]:
-    """Name the files of a damaged checkpoint. TensorFlow may say only "not an sstable"."""
-    try:
-        yield
-    except FAULTS_OF_THE_FILES as error:
-        if not (isinstance(error, errors.DataLossError) or "Restore" in str(error)):
-            raise
-        causes = "\n".join(dict.fromkeys([str(error), blame(checkpoint)]))
-        raise type(error)(
-            f"{causes}\nA file in {checkpoint.parent} is missing, cut short, damaged or another "
-            "model's. Copy the whole folder again, or run `git lfs pull` if it is in a clone."
-        ) from None
-
 
 _MANY_ENTRY_POINTS = 16
 _NAMED_TABLES = {
@@ -166,7 +86,7 @@ def _require_fingerprint(description: Description, expected: Fingerprint) -> Non
     files = description.files
     if parts := expected.difference(files.fingerprint()):
         if parts == ["weights"] and not files.weights:
-            raise missing_values_error(description)
+            raise _missing_values_error(description)
         raise errors.FailedPreconditionError(
             f"{description.path} is not the model that was first loaded from there: it differs in "
             f"its {' and '.join(parts)}. Put that model back, or use tfc.load for the new one."
@@ -228,17 +148,14 @@ def _name_tables(nodes: Iterable[Message], scope: str) -> None:
 def _settings(description: Description, config: Config) -> Message:
     # A ConfigProto cannot tell "off" from "not set", so only the keyword turns this off.
     settings = protos.new("ConfigProto", allow_soft_placement=config.soft_placement is not False)
-    if description.object_graph and _entry_points(description) > _MANY_ENTRY_POINTS:
+    # Functions count only if there is no signature, whose calls this would make slower.
+    nodes = description.meta_graph.object_graph_def.nodes
+    entry_points = len(description.signatures) or sum(node.HasField("function") for node in nodes)
+    if nodes and entry_points > _MANY_ENTRY_POINTS:
         # It would go through them all at the first call of each. Without it, the function of
         # each is still optimised, when that is first called.
         settings.graph_options.rewrite_options.disable_meta_optimizer = True
     return settings
-
-
-def _entry_points(description: Description) -> int:
-    """Count the signatures, or else the functions, which would make a signature's calls slower."""
-    nodes = description.meta_graph.object_graph_def.nodes
-    return len(description.signatures) or sum(node.HasField("function") for node in nodes)
 
 
 def _set_up_state(core: SessionCore, description: Description, graph_def: Message) -> None:
@@ -248,11 +165,80 @@ def _set_up_state(core: SessionCore, description: Description, graph_def: Messag
 
         refuse_removed_kernels(description, graph_def, unplaceable)
     if description.checkpoint:
-        restore_variables(core, description, description.checkpoint, graph_def)
+        _restore_variables(core, description, description.checkpoint, graph_def)
         core.unset_variables.clear()
     _initialize(core, description, graph_def)
     if description.format == "frozen_graph" and (fillers := table_initializers(graph_def)):
         _fill_tables(core, fillers)
+
+
+def _restore_variables(
+    core: SessionCore, description: Description, prefix: Path, graph_def: Message
+) -> None:
+    """Run the model's saver on its checkpoint. A model that has state but no saver is given one."""
+    variables = {node.name: node for node in graph_def.node if node.op in VARIABLE_OPS}
+    if description.object_graph and not description.saver:
+        from tfc._model.objects.program import Program
+
+        Program(core, description).add_missing_saver()
+    if saver := description.saver:
+        restored = restored_by(graph_def, saver.restore_op_name)
+    elif listed := description.variables():  # A TF1 Hub module relies on its loader for these.
+        from tfc._runtime.session.saver import default_saver
+
+        saver, restored = default_saver(core.graph, listed), []
+        for variable in listed:
+            name = node_of(variable.variable_name)
+            restored.append(Restored(name, name, variable.HasField("save_slice_info_def")))
+    else:
+        return
+    if not checkpoint.has_values(prefix):
+        if variables or restored:  # A table would just be empty.
+            raise _missing_values_error(description)
+        return
+    with checkpoint.readable_prefix(prefix) as pattern, _naming_the_files(prefix):
+        if variables:
+            _check_shapes(prefix, variables, restored)
+        core.run([], {saver.filename_tensor_name: pattern}, saver.restore_op_name)
+
+
+def _missing_values_error(description: Description) -> FileNotFoundError:
+    reason = "The model has variables, but their values are missing; copy its whole folder"
+    return FileNotFoundError(errno.ENOENT, reason, f"{description.checkpoint}.index")
+
+
+def _check_shapes(
+    prefix: Path, variables: Mapping[str, Message], restored: Iterable[Restored]
+) -> None:
+    """Refuse values of another shape, which a resource variable would take unless partitioned."""
+    entries = checkpoint.read_index(prefix)
+    for key, handle, is_partition in restored:
+        if is_partition or key not in entries or handle not in variables:
+            continue
+        node, stored = variables[handle], entries[key].shape
+        declared = protos.shape_of(node.attr["shape"].shape) if "shape" in node.attr else None
+        is_unknown = declared == () and node.op != "VarHandleOp"  # As the oldest graphs say it.
+        if not (is_unknown or fits(stored, declared)):
+            name = node.attr["shared_name"].s.decode(errors="replace") or handle
+            raise ValueError(
+                f"the variable {name!r} has the shape {declared}, but its saved value {key!r} has "
+                f"{stored}. The files in {prefix.parent} are another model's."
+            )
+
+
+@contextlib.contextmanager
+def _naming_the_files(prefix: Path) -> Iterator[None]:
+    """Name the files of a damaged checkpoint. TensorFlow may say only "not an sstable"."""
+    try:
+        yield
+    except checkpoint.FAULTS_OF_THE_FILES as error:
+        if not (isinstance(error, errors.DataLossError) or "Restore" in str(error)):
+            raise
+        causes = "\n".join(dict.fromkeys([str(error), checkpoint.blame(prefix)]))
+        raise type(error)(
+            f"{causes}\nA file in {prefix.parent} is missing, cut short, damaged or another "
+            "model's. Copy the whole folder again, or run `git lfs pull` if it is in a clone."
+        ) from None
 
 
 def _initialize(core: SessionCore, description: Description, graph_def: Message) -> None:
@@ -294,12 +280,9 @@ def _runners(core: SessionCore, description: Description) -> dict[str, Runner]:
     runners = {}
     for name, spec in description.signatures.items():
         if description.format != "saved_model":  # A guess lacks what the library has inferred.
-            inputs, outputs = (
-                specs_of(core.graph, [*side]) for side in (spec.inputs, spec.outputs)
-            )
-            runners[name] = Runner(core, SignatureSpec(name, inputs, outputs))
-        else:
-            runners[name] = Runner(core, spec)
+            inputs = specs_of(core.graph, [*spec.inputs])
+            spec = SignatureSpec(name, inputs, specs_of(core.graph, [*spec.outputs]))
+        runners[name] = Runner(core, spec)
     if (record := description.path / RECORD_FILE).exists():
         from tfc._optimize.storing import saved_runners
 

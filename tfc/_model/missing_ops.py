@@ -1,6 +1,6 @@
 """Loading a model that has ops which the library lacks, or has no kernel for."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from tfc import errors
@@ -24,7 +24,12 @@ def work_around_missing_ops(
     description: Description, graph_def: Message, ops: Iterable[str]
 ) -> dict[str, errors.Error]:
     """Return the obstacles of the session, or refuse a model that has no use without the ops."""
-    if not (missing := _find_missing_ops(graph_def, ops)):
+    load_installed_text_ops()  # They may be the ones.
+    if not (lacking := graph.unregistered(ops)):
+        return {}
+    functions = functions_of(graph_def)
+    used = {n.name: {inner.op for inner in with_bodies([n], functions)} for n in graph_def.node}
+    if not (missing := {name: own & lacking for name, own in used.items() if own & lacking}):
         return {}
     specs = description.signatures.values()
     # Any other model's signature is only a guess, so each of its outputs counts as one.
@@ -62,19 +67,6 @@ def _blocked(graph_def: Message, spec: SignatureSpec, nodes: Iterable[str]) -> l
     return [not affected.isdisjoint(map(node_of, o.tensor_names)) for o in spec.outputs.values()]
 
 
-def _find_missing_ops(graph_def: Message, ops: Iterable[str]) -> dict[str, set[str]]:
-    """Return the missing `ops` of each node that has any, itself or in the functions that it calls.
-
-    The ops of ``tfc install --text`` are loaded first, since they may help.
-    """
-    load_installed_text_ops()
-    if not (missing := graph.unregistered(ops)):
-        return {}
-    functions = functions_of(graph_def)
-    used = {n.name: {inner.op for inner in with_bodies([n], functions)} for n in graph_def.node}
-    return {name: own & missing for name, own in used.items() if own & missing}
-
-
 def _missing_ops_error(subject: str, ops: Iterable[str]) -> errors.Error:
     library = library_info()
     text = f"{subject} uses ops that libtensorflow {library.version} lacks: {quoted(sorted(ops))}."
@@ -97,7 +89,9 @@ def _insert_stand_ins(
     stand-in is there for.
     """
     functions, nodes = functions_of(graph_def), {node.name: node for node in graph_def.node}
-    op_defs = {op: _op_def(op, functions) for op in {node.op for node in graph_def.node}}
+    op_defs = {name: function.signature for name, function in functions.items()}
+    for op in {node.op for node in graph_def.node} - functions.keys():
+        op_defs[op] = protos.parse("OpDef", graph.op_def(op) or b"")
     reads = [
         (split_name(source), node.name, dtype)
         for node in graph_def.node
@@ -149,9 +143,3 @@ def _typed_inputs(node: Message, op: Message) -> Iterator[tuple[str, int | None]
         dtypes += [code + REFERENCE_OFFSET * arg.is_ref for code in codes]
     for index, source in enumerate(name for name in node.input if not name.startswith("^")):
         yield source, dtypes[index] if index < len(dtypes) else None
-
-
-def _op_def(op: str, functions: Mapping[str, Message]) -> Message:
-    if op in functions:
-        return functions[op].signature
-    return protos.parse("OpDef", graph.op_def(op) or b"")

@@ -147,8 +147,7 @@ class Origin:
         """Close the session, unless another copy uses it."""
         with self.lock():
             if load := self._load:
-                if load.leave(self):
-                    _forget(load)
+                load.leave(self)
                 self._load, self._last_change = None, load.loaded.core.ledger.change()
 
 
@@ -210,17 +209,19 @@ class _Load:
         outputs = (item for spec in specs for item in spec.outputs.values())
         return bool(core.ledger.change_by(run_kind((), ends_of(core.graph, outputs))))
 
-    def leave(self, origin: Origin) -> bool:
-        """Take `origin` off the load. If it was the last, close the load and return True."""
+    def leave(self, origin: Origin) -> None:
+        """Take `origin` off the load, and close the load if that was the last."""
         with self._lock():
             self.users.origins.discard(weakref.ref(origin))
             if self.users.origins:
-                return False
+                return
             self.is_shareable = False
         for core in {self.loaded.core, *(runner.core for runner in self.loaded.runners.values())}:
             core.close()
         system.trim()
-        return True
+        with _lock():  # The graph of a closed load may still hold all the weights.
+            for key in [key for key in _recent if _recent[key] is self]:
+                del _recent[key]
 
     def program(self) -> "Program":
         from tfc._model.objects.program import Program
@@ -234,13 +235,6 @@ _shared: dict[Identity, weakref.ref[_Load]] = {}
 _recent: collections.OrderedDict[tuple[object, ...], _Load] = collections.OrderedDict()
 _opening: weakref.WeakValueDictionary[Identity, ProcessLock] = weakref.WeakValueDictionary()
 _lock = ProcessLock()
-
-
-def _forget(load: _Load) -> None:
-    """The graph of a closed load may still hold all the weights."""
-    with _lock():
-        for key in [key for key in _recent if _recent[key] is load]:
-            del _recent[key]
 
 
 def _share(origin: Origin) -> _Load:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tfc._capi.native import CallableBase
 from tfc._formats.description import SignatureSpec, TensorSpec
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tfc._optimize.report import Report
     from tfc._runtime.tensor import Tensor
 
+_Item = TypeVar("_Item")
+
 
 class Recipe(NamedTuple):
     """How a signature is made from its model, which is all that a pickle holds of it."""
@@ -37,12 +39,13 @@ class Recipe(NamedTuple):
             runner = origin.runner()
         elif self.pruned:
             runner = Runner(origin.load_to_change().core, SignatureSpec(self.name, *self.pruned))
-        elif self.name in (runners := origin.load().runners):
-            runner = runners[self.name]
         else:
-            raise no_signature_error(self.name, runners)
+            runner = _named(self.name, origin.load().runners)
         runner = runner if self.selected is None else runner.select(self.selected)
-        runner = runner if self.batching is None else _batched(runner, self.batching)
+        if self.batching is not None:
+            from tfc._model.batching.joiner import batched
+
+            runner = batched(runner, self.batching)
         return runner if self.timeout is None else runner.with_timeout(self.timeout)
 
 
@@ -122,8 +125,10 @@ class Signature(CallableBase):
         Raises:
             ValueError: The signature has no batch axis, or may change state.
         """
+        from tfc._model.batching.joiner import batched
+
         limits = max_batch_size, max_delay, max_queue
-        return self._derived(_batched(runner_of(self), limits), batching=limits)
+        return self._derived(batched(runner_of(self), limits), batching=limits)
 
     def select(self, *outputs: str) -> "Signature":
         """Return this signature with fewer outputs, which may need less work and fewer inputs."""
@@ -261,18 +266,14 @@ def runner_of(signature: Signature) -> Runner:
     return signature._runner
 
 
-def _batched(runner: Runner, limits: "Limits") -> Runner:
-    from tfc._model.batching.joiner import batched
-
-    return batched(runner, limits)
-
-
 def _listed(specs: Mapping[str, TensorSpec]) -> str:
     return ", ".join(f"{name}: {summary_of(spec)}" for name, spec in specs.items())
 
 
-def no_signature_error(name: object, names: Mapping[str, object]) -> KeyError:
-    return KeyError(f"no signature {name!r}; {choices(name, names, 'signatures')}")
+def _named(name: str, signatures: Mapping[str, _Item]) -> _Item:
+    if name not in signatures:
+        raise KeyError(f"no signature {name!r}; {choices(name, signatures, 'signatures')}")
+    return signatures[name]
 
 
 class Signatures(Mapping[str, Signature]):
@@ -282,9 +283,7 @@ class Signatures(Mapping[str, Signature]):
         self._signatures = signatures
 
     def __getitem__(self, name: str) -> Signature:
-        if name not in self._signatures:
-            raise no_signature_error(name, self._signatures)
-        return self._signatures[name]
+        return _named(name, self._signatures)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._signatures)

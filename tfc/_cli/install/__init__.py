@@ -9,15 +9,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from tfc._cli.install import probe
-from tfc._cli.install.archives import (
-    LIBRARY_FILES,
-    TEXT_FILES,
-    Archive,
-    fetch_verified,
-    say,
-    unpack,
-)
+from tfc._cli.install import archives, probe, sources
+from tfc._cli.install.archives import Archive, say
 from tfc._cli.install.folder import (
     fingerprint,
     intact_receipt,
@@ -26,33 +19,34 @@ from tfc._cli.install.folder import (
     require_replaceable,
     select,
     staging_area,
-    unlink_cuda,
     write_receipt,
     write_requirements,
 )
-from tfc._cli.install.sources import (
-    Request,
-    has_wheel,
-    library_archive,
-    require_supported,
-    text_archive,
-    this_platform,
-)
-from tfc._formats import interrupts
-from tfc._formats.cache import (
-    LIBRARIES,
-    LIBRARY_NAMES,
-    TEXT_OPS,
-    current_install,
-    installs_folder,
-    library_in,
-)
+from tfc._cli.install.sources import Request
+from tfc._formats import cache, interrupts
+from tfc._formats.cache import LIBRARIES, TEXT_OPS, library_in
 from tfc.errors import LibraryError
 
 _STRIP = ["strip", "-x" if sys.platform == "darwin" else "--strip-unneeded"]
 
 
-def install(request: Request, dest: Path | None = None, *, text: bool = False) -> Path:
+def main(args: argparse.Namespace) -> None:
+    interrupts.prepare_progress_bars()
+    request = Request(args.version, args.source, args.gpu, args.sha256, args.strip)
+    other = None if args.dest else _library_before_cache()
+    with interrupts.unwinding():
+        if other and args.text and request == Request():
+            request = _request_matching(other)
+        folder = _install(request, args.dest, text=args.text)
+    if other and not other.is_relative_to(folder):
+        say(
+            f"TFC_LIBRARY or an installed tensorflow package puts {other} before the cache. "
+            f"To use the cache's library, set TFC_LIBRARY={folder}"
+        )
+    print(folder / LIBRARIES / TEXT_OPS if args.text else folder)
+
+
+def _install(request: Request, dest: Path | None, *, text: bool) -> Path:
     """Install libtensorflow into `dest`, or else into the cache, and return the install's folder.
 
     With `text`, add the op libraries of tensorflow-text. If `request` is empty, they go to the
@@ -62,11 +56,11 @@ def install(request: Request, dest: Path | None = None, *, text: bool = False) -
         LibraryError: Nothing was installed, and the earlier library is still in use.
     """
     try:
-        existing = dest.absolute() if dest else current_install()
+        existing = dest.absolute() if dest else cache.current_install()
         if text and request == Request() and existing and intact_receipt(existing / LIBRARIES):
             folder = existing
         else:
-            archive = library_archive(request, this_platform())
+            archive = sources.library_archive(request, sources.this_platform())
             folder = dest.absolute() if dest else _folder_in_cache(archive, request.strip)
             _ensure_library(folder, archive, request, text)
         if text:
@@ -82,9 +76,9 @@ def install(request: Request, dest: Path | None = None, *, text: bool = False) -
 
 def _folder_in_cache(archive: Archive, stripped: bool) -> Path:
     # The platform is there for a home folder that machines of different kinds share.
-    name = f"{this_platform()}-{fingerprint(archive)}"
+    name = f"{sources.this_platform()}-{fingerprint(archive)}"
     try:
-        return installs_folder() / (f"{name}-stripped" if stripped else name)
+        return cache.installs_folder() / (f"{name}-stripped" if stripped else name)
     except RuntimeError:
         raise LibraryError("This user has no home folder. Set TFC_HOME, or use --dest.") from None
 
@@ -100,22 +94,22 @@ def _ensure_library(folder: Path, archive: Archive, request: Request, text: bool
         if _holds(target, archive, request):  # Another installer had the lock first.
             return
         staged = staging / LIBRARIES
-        path, sha256 = fetch_verified(archive, staging / "download", request.sha256)
-        unpack(path, LIBRARY_FILES, staged)
+        path, sha256 = archives.fetch_verified(archive, staging / "download", request.sha256)
+        archives.unpack(path, archives.LIBRARY_FILES, staged)
         if request.gpu:
             write_requirements(path, staged)
         if request.strip:
             _strip(staged)
         version = check_library(staged)
-        require_supported(version)
+        sources.require_supported(version)
         if not request.accepts(version):
             raise LibraryError(f"{path.name} holds libtensorflow {version}, not {request.version}.")
         write_receipt(staged, version, archive, sha256, stripped=request.strip)
         if text:  # Now, so that a failure leaves the earlier library with its own ops.
             _stage_text(staging, staged).rename(staged / TEXT_OPS)
         move_into_place(staged, target)
-        if not request.gpu:
-            unlink_cuda(folder)
+        if not request.gpu and (link := folder / cache.CUDA).is_symlink():
+            link.unlink()  # That of an earlier build, which would mark this one as for a GPU.
     say(f"Installed libtensorflow {version} in {folder}")
 
 
@@ -153,9 +147,9 @@ def _ensure_text(folder: Path) -> None:
 def _stage_text(staging: Path, library_folder: Path) -> Path:
     staged = staging / TEXT_OPS
     version = check_library(library_folder)
-    archive = text_archive(version)
-    path, sha256 = fetch_verified(archive, staging / "text-download", None)
-    unpack(path, TEXT_FILES, staged)
+    archive = sources.text_archive(version)
+    path, sha256 = archives.fetch_verified(archive, staging / "text-download", None)
+    archives.unpack(path, archives.TEXT_FILES, staged)
     _check_ops(library_folder, staged)
     write_receipt(staged, version, archive, sha256)
     return staged
@@ -191,7 +185,7 @@ def _probe(folder: Path, ops: list[Path]) -> tuple[str, dict[str, str]]:
     if library is None:
         raise LibraryError(
             "The archive has no library for this platform: "
-            f"none of {', '.join(LIBRARY_NAMES)} is in its lib/ or tensorflow/."
+            f"none of {', '.join(cache.LIBRARY_NAMES)} is in its lib/ or tensorflow/."
         )
     command = [sys.executable, "-I", probe.__file__, str(library), *map(str, ops)]
     child = subprocess.run(command, capture_output=True, errors="replace")
@@ -206,7 +200,7 @@ def _probe(folder: Path, ops: list[Path]) -> tuple[str, dict[str, str]]:
 # The library that tfc would use in place of the cache's, which text ops must then match.
 
 
-def library_before_cache() -> Path | None:
+def _library_before_cache() -> Path | None:
     """Return what ``TFC_LIBRARY`` names, or else the library of the `tensorflow` package."""
     if setting := os.environ.get("TFC_LIBRARY"):
         path = Path(setting).absolute()
@@ -215,28 +209,13 @@ def library_before_cache() -> Path | None:
     return library_in(Path(package.origin).parent) if package and package.origin else None
 
 
-def request_matching(library: Path) -> Request:
+def _request_matching(library: Path) -> Request:
     """Ask for the version of `library`, unless the cache has selected it or no wheel has it."""
     if not library_in(library.parent):
         return Request()
     request = Request(check_library(library.parent))
-    selected = current_install()
+    selected = cache.current_install()
     receipt = intact_receipt(selected / LIBRARIES) if selected else None
     is_selected = receipt is not None and request.accepts(receipt.version)
-    return request if has_wheel(request.version, this_platform()) and not is_selected else Request()
-
-
-def main(args: argparse.Namespace) -> None:
-    interrupts.prepare_progress_bars()
-    request = Request(args.version, args.source, args.gpu, args.sha256, args.strip)
-    other = None if args.dest else library_before_cache()
-    if other and args.text and request == Request():
-        request = request_matching(other)
-    folder = install(request, args.dest, text=args.text)
-    if other and not other.is_relative_to(folder):
-        print(
-            f"TFC_LIBRARY or an installed tensorflow package puts {other} before the cache. "
-            f"To use the cache's library, set TFC_LIBRARY={folder}",
-            file=sys.stderr,
-        )
-    print(folder / LIBRARIES / TEXT_OPS if args.text else folder)
+    has_wheel = sources.has_wheel(request.version, sources.this_platform())
+    return request if has_wheel and not is_selected else Request()

@@ -122,7 +122,6 @@ def require_replaceable(target: Path) -> None:
 
 def move_into_place(staged: Path, target: Path) -> None:
     """Make `staged` the new `target`, which all users may read."""
-    require_replaceable(target)
     for path in (staged, *staged.rglob("*")):
         if not path.is_symlink():  # Whatever the umask: a service often runs as another user.
             path.chmod(0o755 if path.is_dir() else 0o644)
@@ -169,9 +168,3 @@ def link_cuda(folder: Path) -> None:
         draft.replace(link)
     if (requirements := folder / LIBRARIES / CUDA_REQUIREMENTS).exists():
         say(f"Unless the system has CUDA and cuDNN, add them with: pip install -r {requirements}")
-
-
-def unlink_cuda(folder: Path) -> None:
-    """Remove the link of an earlier GPU build, since it marks the library as one."""
-    if (link := folder / CUDA).is_symlink():
-        link.unlink()

@@ -1,6 +1,5 @@
 """What a model's files say of it, in one form for every kind of model. No library is needed."""
 
-import errno
 import os
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -8,19 +7,22 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal, NamedTuple, TypeAlias
 
 from tfc._formats import checkpoint, model_files, protos
-from tfc._formats.checkpoint import index_files
 from tfc._formats.description.composite_inputs import find_groups
 from tfc._formats.description.specs import SignatureSpec as SignatureSpec
 from tfc._formats.description.specs import TensorSpec as TensorSpec
 from tfc._formats.description.specs import likely_signature
 from tfc._formats.graphs import node_of
 from tfc._formats.location import Location, ModelFiles, Stamp, stamp_of
-from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
+from tfc._formats.model_files import StrPath
 from tfc._formats.problems import with_fields
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 
+Format: TypeAlias = Literal["saved_model", "frozen_graph", "checkpoint"]
+Tags: TypeAlias = str | Iterable[str] | None
+
 DEFAULT_SIGNATURE = "serving_default"
+NOT_SIGNATURES = "__saved_model_"
 _INIT_SIGNATURE = "__saved_model_init_op"
 MAIN_OP = "saved_model_main_op"
 CHECKPOINT = "variables/variables"
@@ -28,7 +30,6 @@ ADD_SIGNATURES = (
     "To call a saved tf.function, use model.root or tfc run --function, "
     "or export again with tf.saved_model.save(..., signatures=function)."
 )
-_INIT_COLLECTIONS = (MAIN_OP, "legacy_init_op")
 
 
 class Description(NamedTuple):
@@ -43,19 +44,19 @@ class Description(NamedTuple):
         named_files: Those that constants name for filling tables, which no asset stands for.
     """
 
-    format: Literal["saved_model", "frozen_graph", "checkpoint"]
+    format: Format
     path: Path
     meta_graph: Message
     signatures: Mapping[str, SignatureSpec]
     checkpoint: Path | None
     graph_file: Path
     stamp: Stamp
-    named_files: Sequence[Path]
-    has_other_graphs: bool = False
+    has_other_graphs: bool
+    named_files: Sequence[Path] = ()
 
     @property
     def files(self) -> ModelFiles:
-        weights = index_files(self.checkpoint) if self.checkpoint else []
+        weights = checkpoint.index_files(self.checkpoint) if self.checkpoint else []
         assets = [file for _, file in sorted(self.assets.items())]
         return ModelFiles([self.graph_file], weights, [*dict.fromkeys(assets), *self.named_files])
 
@@ -88,7 +89,7 @@ class Description(NamedTuple):
     @property
     def assets(self) -> dict[str, Path]:
         """The file that each asset's tensor is fed while the model is set up."""
-        packed = self.collection("saved_model_assets").any_list.value
+        packed = _collection(self.meta_graph, "saved_model_assets").any_list.value
         assets = self.meta_graph.asset_file_def or [
             protos.parse("AssetFileDef", item.value) for item in packed
         ]
@@ -101,76 +102,32 @@ class Description(NamedTuple):
         if _INIT_SIGNATURE in self.meta_graph.signature_def:
             outputs = self.meta_graph.signature_def[_INIT_SIGNATURE].outputs
             return [output.name for output in outputs.values()]
-        for name in _INIT_COLLECTIONS:
-            if nodes := self.collection(name).node_list.value:
+        for name in (MAIN_OP, "legacy_init_op"):
+            if nodes := _collection(self.meta_graph, name).node_list.value:
                 return list(nodes)
         names = [variable.initializer_name for variable in self.variables("local_variables")]
-        return [*filter(None, names), *self.collection("table_initializer").node_list.value]
-
-    def collection(self, name: str) -> Message:
-        collections = self.meta_graph.collection_def
-        return collections[name] if name in collections else protos.new("CollectionDef")
+        return [
+            *filter(None, names),
+            *_collection(self.meta_graph, "table_initializer").node_list.value,
+        ]
 
     def variables(self, collection: str = "variables") -> list[Message]:
         """Return the VariableDefs in one of TF1's collections."""
-        stored = self.collection(collection).bytes_list.value
+        stored = _collection(self.meta_graph, collection).bytes_list.value
         return [protos.parse("VariableDef", data) for data in stored]
 
 
-_PARTS = ("variables", "assets", "fingerprint.pb", "keras_metadata.pb")
-"""What a SavedModel holds beside its graph."""
-_UNFINISHED = r"temp-(b')?\d+'?"
-"""Where an Estimator writes an export, until that is whole."""
-
-
-def find_model_file(path: StrPath) -> Path:
-    """Return the ``saved_model.pb`` or the frozen graph that `path` means."""
-    path = Path(path)
-    folder = path.parent if path.name in SAVED_MODEL_FILES else path
-    if file := model_files.saved_model_file(folder):
-        return file
-    if not (folder.is_dir() and (remark := _what_is_there(folder))):
-        model_files.refuse_other_formats(path)
-        if not path.is_dir():
-            return path
-        remark = ""
-    raise FileNotFoundError(errno.ENOENT, f"No saved_model.pb in the folder{remark}", str(folder))
-
-
-def _what_is_there(folder: Path) -> str:
-    """Return a clause about a folder that is not a model, if it is near one or part of one."""
-    if folder.name in _PARTS and model_files.saved_model_file(folder.parent):
-        return f", which is part of a model; load {folder.parent}"
-    # The second is where an Estimator exports, beside its checkpoints.
-    files = [*folder.glob("*/saved_model.pb*"), *folder.glob("export/*/*/saved_model.pb*")]
-    inner = {file.parent for file in files if not re.fullmatch(_UNFINISHED, file.parent.name)}
-    if inner:
-        names = sorted((str(model.relative_to(folder)) for model in inner), key=_numerically)
-        newest = folder / names[-1]
-        return f", but its subfolders {quoted(names)} are models; load one, such as {newest}"
-    drafts = [*folder.glob("temp-*/"), *folder.glob("export/*/temp-*/")]
-    if names := [str(d.relative_to(folder)) for d in drafts if re.fullmatch(_UNFINISHED, d.name)]:
-        return f", only {quoted(sorted(names))}, from an export that failed or has not finished"
-    if graphs := sorted(file.name for file in folder.glob("*.pb") if file.name not in _PARTS):
-        return f"; to load a frozen graph, as {quoted(graphs)} may be, give its own file"
-    if parts := [name for name in _PARTS if (folder / name).exists()]:
-        return f", which has only a model's {quoted(parts)}; its export or copy did not finish"
-    return ""
-
-
-def _numerically(name: str) -> tuple[int, str]:
-    return len(name), name
+def _collection(meta_graph: Message, name: str) -> Message:
+    collections = meta_graph.collection_def
+    return collections[name] if name in collections else protos.new("CollectionDef")
 
 
 def find_meta_file(path: Path) -> tuple[Path, Path] | None:
     """Return the prefix and the ``.meta`` file, if `path` means a checkpoint that has a graph."""
-    if model_files.saved_model_file(
-        path.parent if path.name in model_files.SAVED_MODEL_FILES else path
-    ):
+    if model_files.saved_model_file(model_files.folder_meant(path)):
         return None
-    if not any((path if path.is_dir() else path.parent).glob("*.meta")):
-        return None
-    if not (prefix := checkpoint.find_prefix(path)):
+    has_meta = any((path if path.is_dir() else path.parent).glob("*.meta"))
+    if not (has_meta and (prefix := checkpoint.find_prefix(path))):
         return None
     if (own := checkpoint.with_suffix(prefix, ".meta")).is_file():
         return prefix, own
@@ -186,33 +143,6 @@ def _run_of(name: str) -> str:
     return re.sub(r"-\d+$", "", name)
 
 
-def read_meta_file(file: Path) -> Message:
-    meta_graph = model_files.read_binary_or_text(
-        "MetaGraphDef", file, "a checkpoint's graph", lambda message: message.graph_def.node
-    )
-    _find_moved_assets(meta_graph, file.parent)
-    return meta_graph
-
-
-def _find_moved_assets(meta_graph: Message, folder: Path) -> None:
-    """The graph names a vocabulary by its path in training, which may be another machine's."""
-    if "asset_filepaths" not in meta_graph.collection_def:
-        return
-    assets = set(meta_graph.collection_def["asset_filepaths"].node_list.value)
-    for node in meta_graph.graph_def.node:
-        if node.op == "Const" and f"{node.name}:0" in assets:
-            names = node.attr["value"].tensor.string_val
-            for place, recorded in enumerate(map(os.fsdecode, names)):
-                beside = folder / PureWindowsPath(recorded).name
-                if beside.is_file() and not os.path.exists(recorded):  # noqa: PTH110
-                    names[place] = os.fsencode(beside)
-
-
-Tags: TypeAlias = str | Iterable[str] | None
-
-NOT_SIGNATURES = "__saved_model_"
-
-
 class Stored(NamedTuple):
     description: Description
     graph_def: Message
@@ -225,19 +155,62 @@ def read(where: StrPath | Location, tags: Tags = None) -> Stored:
 
 def read_all(where: StrPath | Location) -> list[Stored]:
     """Read each graph of a SavedModel, or the one of a frozen graph or a TF1 checkpoint."""
-    path = Location.of(where).local()
-    if found := find_meta_file(path):
-        return [_of_checkpoint(*found)]
-    file = find_model_file(path)
-    stamp = stamp_of([file.absolute()])
-    if file.name in model_files.SAVED_MODEL_FILES:
-        graphs = _meta_graphs(file)
-        return [_of_meta_graph(file.absolute(), stamp, each, len(graphs) > 1) for each in graphs]
-    graph_def, file = model_files.read_graph_def(file), file.absolute()
-    empty, signatures = protos.new("MetaGraphDef"), _guessed_signatures(graph_def)
-    named = _named_files(graph_def)
-    description = Description("frozen_graph", file, empty, signatures, None, file, stamp, named)
-    return [Stored(description, graph_def)]
+    given = Location.of(where).local()
+    prefix, found = find_meta_file(given) or (None, model_files.find_model_file(given))
+    stamp = stamp_of([file := found.absolute()])
+    kind: Format
+    if prefix:
+        # The graph of another step would load with that step's variables.
+        kind, path = "checkpoint", file if file == Path(f"{prefix}.meta") else prefix
+        graphs = [_split(_read_meta_file(file))]
+    elif file.name in model_files.SAVED_MODEL_FILES:
+        kind, path, prefix = "saved_model", file.parent, file.parent / CHECKPOINT
+        graphs = [*map(_split, _meta_graphs(found))]
+    else:
+        kind, path = "frozen_graph", file
+        graphs = [(protos.new("MetaGraphDef"), model_files.read_graph_def(found))]
+    stored = []
+    for meta_graph, graph_def in graphs:
+        specs = {spec.name: spec for spec in _signatures(kind, meta_graph, graph_def)}
+        about = Description(kind, path, meta_graph, specs, prefix, file, stamp, len(graphs) > 1)
+        named = _named_files(graph_def, about.assets)
+        stored.append(Stored(about._replace(named_files=named), graph_def))
+    return stored
+
+
+def _signatures(kind: Format, meta_graph: Message, graph_def: Message) -> Iterable[SignatureSpec]:
+    """Return the signatures of a SavedModel, or the guess at one for any other model."""
+    if kind != "saved_model":
+        likely = likely_signature(DEFAULT_SIGNATURE, graph_def)
+        return [likely] if likely.outputs else []
+    names = sorted(name for name in meta_graph.signature_def if not name.startswith(NOT_SIGNATURES))
+    specs = [SignatureSpec.of(name, meta_graph.signature_def[name]) for name in names]
+    return find_groups(specs, meta_graph.object_graph_def, graph_def)
+
+
+def _split(message: Message) -> tuple[Message, Message]:
+    """Return a MetaGraphDef less its graph, and the graph."""
+    graph_def = message.graph_def
+    message.ClearField("graph_def")
+    model_files.unpin(graph_def)
+    # A part of a message would keep the memory of the whole.
+    return protos.parse("MetaGraphDef", protos.serialize(message)), graph_def
+
+
+def _read_meta_file(file: Path) -> Message:
+    """Read a checkpoint's graph, and find beside it the assets that were another machine's."""
+    meta_graph = model_files.read_binary_or_text(
+        "MetaGraphDef", file, "a checkpoint's graph", lambda message: message.graph_def.node
+    )
+    assets = set(_collection(meta_graph, "asset_filepaths").node_list.value)
+    for node in meta_graph.graph_def.node if assets else ():
+        if node.op == "Const" and f"{node.name}:0" in assets:
+            names = node.attr["value"].tensor.string_val
+            for place, recorded in enumerate(map(os.fsdecode, names)):
+                beside = file.parent / PureWindowsPath(recorded).name
+                if beside.is_file() and not os.path.exists(recorded):  # noqa: PTH110
+                    names[place] = os.fsencode(beside)
+    return meta_graph
 
 
 def _meta_graphs(file: Path) -> Sequence[Message]:
@@ -257,48 +230,7 @@ def _meta_graphs(file: Path) -> Sequence[Message]:
     )
 
 
-def _split(message: Message) -> tuple[Message, Message]:
-    """Return a MetaGraphDef less its graph, and the graph."""
-    graph_def = message.graph_def
-    message.ClearField("graph_def")
-    # A part of a message would keep the memory of the whole.
-    meta_graph = protos.parse("MetaGraphDef", protos.serialize(message))
-    model_files.unpin(graph_def)
-    return meta_graph, graph_def
-
-
-def _guessed_signatures(graph_def: Message) -> dict[str, SignatureSpec]:
-    spec = likely_signature(DEFAULT_SIGNATURE, graph_def)
-    return {spec.name: spec} if spec.outputs else {}
-
-
-def _of_checkpoint(prefix: Path, file: Path) -> Stored:
-    stamp = stamp_of([file])
-    meta_graph, graph_def = _split(read_meta_file(file))
-    signatures = _guessed_signatures(graph_def)
-    # The graph of another step would load with that step's variables.
-    path = file if file == Path(f"{prefix}.meta") else prefix
-    files = prefix, file, stamp, _named_files(graph_def)
-    return Stored(Description("checkpoint", path, meta_graph, signatures, *files), graph_def)
-
-
-def _of_meta_graph(file: Path, stamp: Stamp, message: Message, has_others: bool) -> Stored:
-    meta_graph, graph_def = _split(message)
-    specs = [
-        SignatureSpec.of(name, meta_graph.signature_def[name])
-        for name in sorted(meta_graph.signature_def)
-        if not name.startswith(NOT_SIGNATURES)
-    ]
-    grouped = find_groups(specs, meta_graph.object_graph_def, graph_def)
-    signatures = {spec.name: spec for spec in grouped}
-    files = file.parent / CHECKPOINT, file, stamp, (), has_others
-    description = Description("saved_model", file.parent, meta_graph, signatures, *files)
-    return Stored(
-        description._replace(named_files=_named_files(graph_def, description.assets)), graph_def
-    )
-
-
-def _named_files(graph_def: Message, assets: Container[str] = ()) -> list[Path]:
+def _named_files(graph_def: Message, assets: Container[str]) -> list[Path]:
     nodes = graph_def.node
     fillers = (node for node in nodes if node.op.startswith("InitializeTableFromTextFile"))
     if not (sources := {node_of(name) for node in fillers for name in node.input[1:2]}):

@@ -66,7 +66,7 @@ def _wholes(signature: SignatureSpec, group: Group, given: Collection[str]) -> I
         rest = rest[size:]
 
 
-def groups_by_name(inputs: Mapping[str, TensorSpec]) -> tuple[Group, ...]:
+def _groups_by_name(inputs: Mapping[str, TensorSpec]) -> tuple[Group, ...]:
     """Return the runs of dense inputs with names such as ``x``, ``x_1``, ``x_2``."""
     free = {name for name, spec in inputs.items() if spec.kind == "dense"}
     groups = []
@@ -78,24 +78,20 @@ def groups_by_name(inputs: Mapping[str, TensorSpec]) -> tuple[Group, ...]:
     return tuple(groups)
 
 
-def _sparse_of(parts: Sequence[TensorSpec], shape: PartialShape) -> TensorSpec:
-    return TensorSpec(parts[1].dtype, shape, "sparse", _tensor_names(parts))
-
-
-def _ragged_of(parts: Sequence[TensorSpec], shape: PartialShape) -> TensorSpec:
-    return TensorSpec(parts[0].dtype, shape, "ragged", _tensor_names(parts))
-
-
-def _tensor_names(parts: Sequence[TensorSpec]) -> tuple[str, ...]:
-    return tuple(part.tensor_names[0] for part in parts)
+def _joined(kind: str, parts: Sequence[TensorSpec], shape: PartialShape) -> TensorSpec:
+    """Return the sparse or ragged value that the dense `parts` make."""
+    names = tuple(part.tensor_names[0] for part in parts)
+    if kind == "sparse":
+        return TensorSpec(parts[1].dtype, shape, "sparse", names)
+    return TensorSpec(parts[0].dtype, shape, "ragged", names)
 
 
 def _guess_sparse(parts: list[TensorSpec]) -> TensorSpec | None:
     match [(part.dtype is int64, part.shape) for part in parts[:3]]:
         case [(True, (None, rank)), (_, (None,)), (True, (size,))] if rank == size:
             if rank is None:
-                return _sparse_of(parts[:3], None)
-            return _sparse_of(parts[:3], (None,) * rank) if rank <= MAX_RANK else None
+                return _joined("sparse", parts[:3], None)
+            return _joined("sparse", parts[:3], (None,) * rank) if rank <= MAX_RANK else None
     return None
 
 
@@ -107,7 +103,8 @@ def _guess_ragged(parts: list[TensorSpec], allows_int32: bool) -> TensorSpec | N
     values, splits = parts[0], list(takewhile(is_splits, parts[1:]))
     if not splits or values.shape == () or (values.shape and values.shape[0] is not None):
         return None
-    return _ragged_of([values, *splits], values.shape and (None,) * len(splits) + values.shape)
+    shape = values.shape and (None,) * len(splits) + values.shape
+    return _joined("ragged", [values, *splits], shape)
 
 
 _TAKE_SPLITS = ("Ragged", "TFText>", "Sentencepiece", "StringNGrams", "UnicodeEncode")
@@ -230,7 +227,7 @@ def find_groups(
                 recorded = _by_structure(spec, keys, arguments)
             spec = recorded or _by_argument(spec, keys, function)
         else:
-            spec = spec._replace(groups=groups_by_name(spec.inputs))
+            spec = spec._replace(groups=_groups_by_name(spec.inputs))
         yield spec._replace(groups=tuple(_with_data(g, spec, finder) for g in spec.groups))
 
 
@@ -245,14 +242,13 @@ def _with_data(group: Group, spec: SignatureSpec, finder: _SplitsFinder) -> Grou
 
 def _wrappers(objects: Message) -> dict[str, Message]:
     """Return the SavedBareConcreteFunction of each signature."""
-    children = objects.nodes[0].children if objects.nodes else ()
-    nodes = dict(enumerate(objects.nodes)) if children else {}
+    nodes, numbers = objects.nodes, range(len(objects.nodes))
     return {
         entry.local_name: nodes[entry.node_id].bare_concrete_function
-        for child in children
-        if child.local_name == "signatures" and child.node_id in nodes
+        for child in (nodes[0].children if nodes else ())
+        if child.local_name == "signatures" and child.node_id in numbers
         for entry in nodes[child.node_id].children
-        if entry.node_id in nodes
+        if entry.node_id in numbers
     }
 
 
@@ -290,8 +286,9 @@ def _by_structure(
     uses = Counter(key for key, _ in leaves)
     for key, leaf in leaves:
         members = tuple(islice(unclaimed, leaf.count))
-        if join := {"ragged": _ragged_of, "sparse": _sparse_of}.get(leaf.kind):
-            groups.append(Group(members, join([spec.inputs[name] for name in members], leaf.shape)))
+        if leaf.kind in ("ragged", "sparse"):
+            parts = [spec.inputs[name] for name in members]
+            groups.append(Group(members, _joined(leaf.kind, parts, leaf.shape)))
         elif leaf.count > 1:
             continue
         if key and uses[key] == 1 and key not in spec.inputs:
@@ -302,7 +299,7 @@ def _by_structure(
 def _by_argument(spec: SignatureSpec, keys: Sequence[str], function: Message) -> SignatureSpec:
     attrs = function.arg_attr
     if not all(i in attrs and _ARGUMENT_NAME in attrs[i].attr for i in range(len(keys))):
-        return spec._replace(groups=groups_by_name(spec.inputs))
+        return spec._replace(groups=_groups_by_name(spec.inputs))
     runs = groupby(range(len(keys)), lambda index: attrs[index].attr[_ARGUMENT_NAME].s)
     members = [tuple(keys[index] for index in run) for _, run in runs]
     return spec._replace(groups=tuple(Group(names) for names in members if len(names) > 1))

@@ -11,7 +11,6 @@ from tfc._model.objects.matching import ARRAYS, SCALARS, choose
 from tfc._model.objects.object_graph import FunctionTrace
 from tfc._model.objects.program import Program, TraceRunner
 from tfc._model.objects.variables import SCOPE, Variable, handle_of
-from tfc._runtime.graph import Operation
 from tfc._runtime.graph.dependencies import changes_state, ops_run
 from tfc._runtime.graph.operation import raw_ends, raw_graph
 from tfc._runtime.session.core import MOST_REMEMBERED
@@ -64,8 +63,7 @@ class SavedFunction:
     def _prepare(
         self, args: Sequence[object], keywords: Mapping[str, object]
     ) -> tuple[TraceRunner, tuple[object, ...]]:
-        place, inputs = choose(self._name, self._traces, args, keywords)
-        trace = self._traces[place]
+        trace, inputs = choose(self._name, self._traces, args, keywords)
         feeds = tuple([value for value in inputs if type(value) is not Variable])
         call = _link(self._program, trace, [value for value in inputs if type(value) is Variable])
         if len(self._traces) == 1 and not keywords and len(args) == len(inputs):
@@ -106,17 +104,13 @@ def _link(program: Program, trace: FunctionTrace, variables: Sequence[Variable])
     call = _linked(program, trace, variables)
     if len(program.calls) > _MOST_LINKED_SINGLY and program.links_ahead:
         program.links_ahead = False
-        _link_the_rest(program)
-    return call
-
-
-def _link_the_rest(program: Program) -> None:
-    """Link all traces at once, since a session places its whole graph again whenever it grows."""
-    for number in program.objects.functions().values():
-        for trace in program.objects.traces(number):
-            if all(leaf.kind != "variable" for _, leaf in trace.inputs()):
+        # All at once, since a session places its whole graph again whenever that grows.
+        objects = program.objects
+        for other in (t for number in objects.functions().values() for t in objects.traces(number)):
+            if all(leaf.kind != "variable" for _, leaf in other.inputs()):
                 with suppress(errors.Error, LookupError, *REFUSALS):  # Its own call will raise it.
-                    _linked(program, trace, [])
+                    _linked(program, other, [])
+    return call
 
 
 def _linked(program: Program, trace: FunctionTrace, variables: Sequence[Variable]) -> TraceRunner:
@@ -148,19 +142,15 @@ def _add_runner(
     node = program.add_call(trace.function, arguments)
     if count > len(node.outputs):
         raise errors.UnimplementedError(f"{trace.function!r} does not return {trace.results!r}")
-    if len(set(variables)) < len(variables):
-        _refuse_effects(node)
-    resolved = program.core.resolve(feeds, node.outputs[:count], [] if count else [node])
-    return _packing(resolved.quickest_call(None), trace.results)
-
-
-def _refuse_effects(node: Operation) -> None:
-    """Refuse a call that writes, as a function orders reads and writes only within each input."""
-    if any(map(changes_state, ops_run(raw_graph(node.graph), raw_ends([node])))):
+    # A function orders its reads and writes only within each input.
+    has_repeats = len(set(variables)) < len(variables)
+    if has_repeats and any(map(changes_state, ops_run(raw_graph(graph), raw_ends([node])))):
         raise ValueError(
             "the function may change state, and was traced with different variables, "
             "so it cannot take one variable twice"
         )
+    resolved = program.core.resolve(feeds, node.outputs[:count], [] if count else [node])
+    return _packing(resolved.quickest_call(None), trace.results)
 
 
 def _packing(run: Callable[[tuple[object, ...]], list[Tensor]], results: Structure) -> TraceRunner:

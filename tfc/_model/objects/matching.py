@@ -45,8 +45,8 @@ def choose(
     traces: Sequence[FunctionTrace],
     args: Sequence[object],
     keywords: Mapping[str, object],
-) -> tuple[int, list[object]]:
-    """Return the place of the first trace that fits, and a value for each of its inputs."""
+) -> tuple[FunctionTrace, list[object]]:
+    """Return the first trace that fits, and a value for each of its inputs."""
     if not traces:
         raise ValueError(f"{name} was never called before it was saved, so it has no trace to run")
     refusals: dict[int, Exception] = {}
@@ -54,7 +54,7 @@ def choose(
         for place, trace in enumerate(traces):
             if place not in refusals:
                 try:
-                    return place, [*_inputs(trace, args, keywords, leniency)]
+                    return trace, [*_inputs(trace, args, keywords, leniency)]
                 except _TooStrictError:
                     pass
                 except REFUSALS as error:

@@ -81,16 +81,6 @@ class FunctionTrace(NamedTuple):
         return f"({', '.join(shown)}) -> {self.results!r}"
 
 
-def _traces_of(node: Message, concrete_functions: Mapping[str, Message]) -> list[FunctionTrace]:
-    """Return the traces of a function in the object graph, in the order that TensorFlow tries."""
-    if node.HasField("bare_concrete_function"):
-        bare = node.bare_concrete_function
-        return _traces_of_concrete(bare, concrete_functions[bare.concrete_function_name])
-    parameters = Parameters.of(node.function.function_spec)
-    names = dict.fromkeys(node.function.concrete_functions)
-    return [_trace(name, concrete_functions[name], parameters) for name in names]
-
-
 def _trace(name: str, concrete: Message, parameters: Parameters) -> FunctionTrace:
     args, keywords = decode(concrete.canonicalized_input_signature) or ((), {})
     results = decode(concrete.output_signature)
@@ -124,8 +114,6 @@ ROOT = 0
 KEY_INFIX = "/.ATTRIBUTES/"
 """In a checkpoint's key, what comes between the path of an object and the name of its value."""
 
-_FUNCTIONS = ("function", "bare_concrete_function")
-
 
 class ObjectGraph:
     """The saved objects and their children. Each is known by its number, its place in `nodes`."""
@@ -138,16 +126,20 @@ class ObjectGraph:
         """Return the class that a user object records, or else a word such as ``variable``."""
         node = self.nodes[number]
         kind = node.user_object.identifier or node.WhichOneof("kind") or ""
-        return "function" if kind in _FUNCTIONS else kind
-
-    def of_kind(self, kind: str) -> list[int]:
-        return [number for number in self.paths if self.kind(number) == kind]
+        return "function" if kind == "bare_concrete_function" else kind
 
     def children(self, number: int) -> dict[str, int]:
         return {child.local_name: child.node_id for child in self.nodes[number].children}
 
     def traces(self, number: int) -> list[FunctionTrace]:
-        return _traces_of(self.nodes[number], self.concrete_functions)
+        """Return the traces of a function, in the order that TensorFlow tries them."""
+        node, concrete = self.nodes[number], self.concrete_functions
+        if node.HasField("bare_concrete_function"):
+            bare = node.bare_concrete_function
+            return _traces_of_concrete(bare, concrete[bare.concrete_function_name])
+        parameters = Parameters.of(node.function.function_spec)
+        names = dict.fromkeys(node.function.concrete_functions)
+        return [_trace(name, concrete[name], parameters) for name in names]
 
     @functools.cached_property
     def lineages(self) -> dict[int, tuple[str, ...]]:

@@ -112,7 +112,7 @@ def make_variables(
 
 def saved_variables(objects: ObjectGraph) -> dict[int, VariableSpec]:
     """Describe the variables of a TF2 model. One whose name is not unique goes by its path."""
-    saved = {number: objects.nodes[number].variable for number in objects.of_kind("variable")}
+    saved = {n: objects.nodes[n].variable for n in objects.paths if objects.kind(n) == "variable"}
     uses = Counter(variable.name for variable in saved.values())
     paths = {objects.paths[number] for number in saved}
     return {
@@ -165,7 +165,10 @@ class _VariableGroup:
     def __init__(self, core: SessionCore, dtype: DType, handles: Sequence[Output]) -> None:
         self.handles = handles
         value = core.graph.ops.Placeholder(dtype, name=_NAME)
-        way = _by_boxes if _suit_boxes(core, handles) else _by_switches
+        # Boxes take a run to set up, and hide each variable's device.
+        are_many = len(handles) > _MOST_SWITCHED
+        can_box = are_many and all(handle.dtype is dtypes.resource for handle in handles)
+        way = _by_boxes if can_box and len(core.raw.devices()) == 1 else _by_switches
         choice, self._choose, read, writes = way(core, handles, value)
         self._read = core.resolve([Feed.of(choice)], [read], [])
         self._write = core.resolve([Feed.of(choice), Feed.of(value)], [], writes)
@@ -175,15 +178,6 @@ class _VariableGroup:
 
     def write(self, place: int, value: object) -> None:
         self._write.run((self._choose(place), value), None)
-
-
-def _suit_boxes(core: SessionCore, handles: Sequence[Output]) -> bool:
-    """Tell whether boxes pay. They take a run to set up, and hide each variable's device."""
-    return (
-        len(handles) > _MOST_SWITCHED
-        and all(handle.dtype is dtypes.resource for handle in handles)
-        and len(core.raw.devices()) == 1
-    )
 
 
 def _by_boxes(core: SessionCore, handles: Sequence[Output], value: Output) -> _Access:
