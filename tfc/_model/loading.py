@@ -106,7 +106,7 @@ def _import_graph(description: Description, graph_def: Message, config: Config) 
         from tfc._model.missing_ops import work_around_missing_ops
 
         obstacles = work_around_missing_ops(description, graph_def, unknown)
-    graph = Graph.from_graph_def(protos.serialize(graph_def))
+    graph = Graph.from_graph_def(graph_def)
     core = SessionCore(graph, config, _settings(description, config))
     core.obstacles, core.assets, core.ledger.outlines = obstacles, description.assets, outlines
     return core

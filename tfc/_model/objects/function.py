@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from tfc import errors
 from tfc._formats.description.nests import Constant, Leaf, Structure, leaves, replace
+from tfc._formats.problems import REFUSALS
 from tfc._model.objects.matching import ARRAYS, SCALARS, choose
 from tfc._model.objects.object_graph import FunctionTrace
 from tfc._model.objects.program import Program, TraceRunner
@@ -15,7 +16,6 @@ from tfc._runtime.graph.dependencies import changes_state, ops_run
 from tfc._runtime.graph.operation import raw_ends, raw_graph
 from tfc._runtime.session.core import MOST_REMEMBERED
 from tfc._runtime.session.step import Feed
-from tfc._runtime.signature.inputs import REFUSALS
 from tfc._runtime.signature.runner import assemble
 from tfc._runtime.tensor import Tensor
 

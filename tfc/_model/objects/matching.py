@@ -10,10 +10,10 @@ import numpy as np
 from tfc._capi import native
 from tfc._formats.description.nests import Constant, Leaf, Structure, replace
 from tfc._formats.dtypes import DType, as_dtype, kind_of
-from tfc._formats.problems import restated
+from tfc._formats.problems import REFUSALS, restated
 from tfc._model.objects.object_graph import FunctionTrace
 from tfc._model.objects.variables import Variable
-from tfc._runtime.signature.inputs import REFUSALS, encode, tensors_of
+from tfc._runtime.signature.inputs import encode, tensors_of
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import as_composite
 from tfc._runtime.tensor.refusals import feed_shape_error
