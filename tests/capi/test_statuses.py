@@ -40,9 +40,9 @@ def test_a_code_from_the_future_is_unknown():
     ("message", "shown"),
     [
         (b"bad \xff byte", "bad \N{REPLACEMENT CHARACTER} byte"),
-        (b"Op type not registered 'X'", "'X'\nFor a custom op, call tfc.load_op_library"),
-        (b"No OpKernel was registered to support Op 'PyFunc'", "'\nThe model calls back[^\n]*$"),
-        (b"Could not find variable v", "variable v\nThe variable was never saved"),
+        (b"Op type not registered 'X'", "'X'. For a custom op, call tfc.load_op_library"),
+        (b"No OpKernel was registered to support Op 'PyFunc'", "'. The model calls back[^\n]*$"),
+        (b"Could not find variable v", "variable v. The variable was never saved"),
     ],
 )
 def test_a_message_is_readable_and_gains_its_remedy(message, shown):
