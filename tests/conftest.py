@@ -12,6 +12,7 @@ from tests.support import ROOT
 from tests.support.library import require_library, require_tensorflow_library
 from tests.support.models import find_model
 from tests.support.oracle import Oracle
+from tests.support.stores import WEED, running_s3
 
 settings.register_profile(
     "quick",
@@ -63,3 +64,26 @@ def public_models():
     if not folder.is_dir():
         pytest.skip("no public models; TFC_PUBLIC_MODELS names their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A real S3 server; see `tests.support.stores.S3`."""
+    if not WEED.exists():
+        stop = pytest.fail if os.environ.get("TFC_REQUIRE_PROGRAMS") else pytest.skip
+        stop(
+            "no S3 server; `micromamba create -p build/seaweedfs -c conda-forge seaweedfs` gets it"
+        )
+    with running_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3, monkeypatch, tmp_path_factory):
+    """An empty `Bucket`. This process and its children use that server, and an empty cache."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("TFC_MODEL_CACHE", str(tmp_path_factory.mktemp("cache")))
+    return s3.bucket()
