@@ -34,9 +34,11 @@ _HINTS: Wordings = {
         "For a custom op, give its library to --op-library (`tfc install --text` fetches those of "
         "tensorflow-text). Otherwise use a newer libtensorflow, or the one that made the model."
     ),
+    "no_images": "leave out --pixel-range",
     "other_outputs": "select other outputs with --fetch",
     "overwrite": "--overwrite replaces the model in it",
     "pick_columns": "If this row is one, pick them with --column",
+    "pixel_range": "Give the one that it was trained on, such as --pixel-range 0,1 or 0,255",
     "real_data": "The model may need real data; give it with --input.",
     "rows_alone": "--batch-size 1 runs each alone",
     "tags": "choose one with --tags, such as --tags serve,gpu or --tags ''",

@@ -6,6 +6,7 @@ a gap, a list or an object is the same in a mapping, in JSON and in Arrow.
 """
 
 import abc
+import bisect
 import dataclasses
 import functools
 import math
@@ -41,15 +42,20 @@ class Place(NamedTuple):
     """A range if they count from 0, and a list if they are what an editor shows."""
     file: str | None = None
     noun: str = "row"
+    names: Sequence[str] = ()
+    """The file that each row is, if rows are whole files."""
 
     def of(self, rows: range) -> "Place":
-        return self._replace(numbers=self.numbers[rows.start : rows.stop])
+        cut = slice(rows.start, rows.stop)
+        return Place(self.numbers[cut], self.file, self.noun, self.names[cut])
 
     def refusal(self, error: Exception, part: str = "", input: str | None = None) -> Exception:
         """Return `error` as one about these rows, and a `part` of them such as "column 'x'"."""
         first, last = self.numbers[0], self.numbers[-1]
         rows = f"{self.noun} {first}" if first == last else f"{self.noun}s {first} to {last}"
         where = ", ".join(filter(None, [self.file, rows, part] if self.file else [part, rows]))
+        if self.names:
+            where = self.names[0] if first == last else f"{self.names[0]} to {self.names[-1]}"
         row = first if first == last and isinstance(self.numbers, range) else None
         return restated(error, f"{where}: ", input=input, row=row)
 
@@ -67,6 +73,31 @@ class RowError(Exception):
         noun = "columns" if len(self.columns) > 1 else "column"
         part = f"{noun} {quoted(self.columns):.200}" if self.columns else ""
         return place.of(self.rows).refusal(self.cause, part, self.input)
+
+
+class BadRows:
+    """What becomes of the rows of one source that cannot be read: they stop the job, or are kept.
+
+    A reader that has refused a row, and may go on, gives a row of nulls in its place.
+    """
+
+    def __init__(self, are_kept: bool = False) -> None:
+        self.are_kept = are_kept
+        self._causes: dict[int, Exception] = {}
+
+    def refuse(self, place: Place, error: Exception, part: str = "") -> None:
+        """Raise `error` as one about the row at `place`, or note it."""
+        refusal = place.refusal(error, part)
+        if not self.are_kept:
+            raise refusal from None
+        self._causes.setdefault(place.numbers[0], refusal)
+
+    def take(self, place: Place) -> dict[int, Exception]:
+        """Return and forget the causes of the rows at `place`, by their index in it."""
+        numbers = place.numbers
+        # The reader's thread may be adding later ones.
+        found = [number for number in list(self._causes) if numbers[0] <= number <= numbers[-1]]
+        return {bisect.bisect_left(numbers, n): self._causes.pop(n) for n in sorted(found)}
 
 
 @contextmanager
@@ -93,18 +124,29 @@ def failing_last(items: Iterable[_Item]) -> Iterator[Iterator[_Item]]:
         raise failures.pop()
 
 
-def in_halves(attempt: Callable[[range], _Item], rows: range) -> Iterator[_Item]:
-    """Yield ``attempt(rows)``, or that of each half if it is refused, down to the bad row."""
+def in_halves(
+    attempt: Callable[[range], _Item],
+    rows: range,
+    instead: Callable[[range, ValueError], _Item] | None = None,
+) -> Iterator[_Item]:
+    """Yield ``attempt(rows)``, or that of each half if it is refused, down to the bad row.
+
+    That row raises, or gives what comes `instead`.
+    """
     try:
-        found = attempt(rows)
-    except ValueError:
-        if not (half := len(rows) // 2):
+        found = [attempt(rows)]
+    except ValueError as error:
+        if len(rows) > 1:
+            found = []
+        elif instead:
+            found = [instead(rows, error)]
+        else:
             raise
-    else:
-        yield found
+    if found:
+        yield found.pop()
         return
-    yield from in_halves(attempt, rows[:half])
-    yield from in_halves(attempt, rows[half:])
+    yield from in_halves(attempt, rows[: len(rows) // 2], instead)
+    yield from in_halves(attempt, rows[len(rows) // 2 :], instead)
 
 
 def has(table: object, *names: str) -> bool:
@@ -118,6 +160,9 @@ def is_pandas(table: object) -> bool:
 
 class Chunk(abc.ABC):
     """Rows that were read together. A source gives `cells` and `kept`, and may speed the rest."""
+
+    most_rows: int | None = None
+    """The size of a batch, if the rows become far larger than they are stored."""
 
     def __init__(self, place: Place) -> None:
         self.place, self.rows = place, range(len(place.numbers))
@@ -133,6 +178,18 @@ class Chunk(abc.ABC):
     def row_bytes(self) -> int:
         """Return about how large a row is, or 1 if that is not known."""
         return 1
+
+    def holds_bytes(self, name: str) -> bool:
+        """Tell whether a column has bytes, which an input of numbers takes for encoded images."""
+        spec = TensorSpec(dtypes.string, None, "dense", ())
+        cells = (self.cells(name, range(row, row + 1), spec) for row in self.rows)
+        first = next((cell for (cell,) in map(items_of, cells) if cell is not None), None)
+        is_wrapped = isinstance(first, dict) and first.keys() in ({"b64"}, json_values.FILE_KEYS)
+        return is_wrapped or isinstance(first, bytes | bytearray)
+
+    def suspects(self, name: str, rows: range, spec: TensorSpec) -> Iterable[int]:
+        """Guess which of some refused `rows` are to blame, if that is quicker than halving them."""
+        return ()
 
     def side_by_side(self, names: Sequence[str], rows: range, spec: TensorSpec) -> Tensor:
         """Return a matrix with the elements of each row's values end to end."""

@@ -16,6 +16,11 @@ from tfc._runtime.signature import Runner
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
 from tfc._runtime.tensor.proto import example
 
+FILE_KEYS = frozenset({"bytes", "path"})
+"""Those of an image in a Hugging Face data set."""
+VECTOR_KEYS = frozenset({"type", "size", "indices", "values"})
+"""Those of a vector of Spark ML."""
+
 _SPARSE, _RAGGED = set(SPARSE_PARTS), {"values", "row_splits"}
 _FORMS = ({"b64"}, {"example"}, {"real", "imag"}, _SPARSE, _RAGGED)
 """The keys of each object that stands for one value."""
@@ -126,6 +131,8 @@ def _element_of(members: dict[str, Any]) -> bytes | complex:
                 return base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True)
             except ValueError as error:
                 raise ValueError(f"{reprlib.repr(text)} is not base64: {error}") from None
+        case {"bytes": bytes(data), "path": _}, 2:
+            return data
         case {"example": dict(features)}, 1:
             return example({name: _without_objects(item) for name, item in features.items()})
         case {"real": int() | float() as real, "imag": int() | float() as imag}, 2:

@@ -2,18 +2,21 @@
 
 Rows are tried together. Those that cannot be stacked or run are halved until their parts can, which
 both separates rows of different shapes and finds a bad row, at no cost to the rows that are in
-order. Rows that might affect each other's results run one at a time.
+order. Rows that might affect each other's results run one at a time. A bad row ends the loop or, if
+such rows are kept, leaves a gap in the results.
 """
 
+import bisect
 import functools
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, cast
 
 from tfc import errors
 from tfc._data import stacking
 from tfc._data.columns import (
     FULL_BATCH_BYTES,
+    BadRows,
     Chunk,
     Place,
     RowError,
@@ -21,19 +24,26 @@ from tfc._data.columns import (
     failing_last,
     naming_column,
 )
+from tfc._data.images import Decoder
 from tfc._data.mixing import mixing_of
 from tfc._data.selection import Bindings, Selection
 from tfc._data.stacking import batch_size_of, fixed_batch_size, takes_any_batch
 from tfc._formats.description import TensorSpec
-from tfc._formats.problems import REFUSALS, restated, with_fields
+from tfc._formats.problems import REFUSALS, problem_of, restated, with_fields
 from tfc._runtime.signature import Results
+from tfc._runtime.tensor import Tensor
 
 FEW_ROWS, SOME_ROWS, MOST_ROWS = 256, 1024, 8192
 _USUAL_BATCH_BYTES = 2 << 20
 _NOT_RUN_AGAIN = "\nThe model may change its state, so these rows were not run again one by one."
-
-_Run: TypeAlias = tuple[range, Results, frozenset[str]]
-"""Some rows, their results, and the names of those results that have no batch axis."""
+_NO_ROWS_FAULT = (
+    errors.AbortedError,
+    errors.CancelledError,
+    errors.FailedPreconditionError,
+    errors.UnavailableError,
+)
+_OF_THE_OPTIONS = ("pixel_range", "no_images", "other_outputs")
+"""The hints of refusals that every row would meet."""
 
 
 class Part(NamedTuple):
@@ -42,20 +52,46 @@ class Part(NamedTuple):
     place: Place
     kept: dict[str, Any]
     results: Results
-    whole: frozenset[str]
+    """Those of the rows that have no fault. It is empty if there are none."""
+    whole: frozenset[str] = frozenset()
     """The outputs with no batch axis. If there are any, there is one row, which gets them whole."""
+    faults: Mapping[int, str] = {}
+    """Why each bad row has no results, by its index here, in order."""
 
     @property
     def row_count(self) -> int:
         return len(self.place.numbers)
 
     def of(self, rows: range) -> "Part":
-        def cut(columns: Mapping[str, Any]) -> Any:
-            return {name: column[rows.start : rows.stop] for name, column in columns.items()}
+        def cut(columns: Mapping[str, Any], start: int, stop: int) -> Any:
+            return {name: column[start:stop] for name, column in columns.items()}
 
         if len(rows) == self.row_count:  # This also leaves any `whole` result uncut.
             return self
-        return Part(self.place.of(rows), cut(self.kept), cut(self.results), self.whole)
+        bad = list(self.faults)
+        before, until = (bisect.bisect_left(bad, end) for end in (rows.start, rows.stop))
+        faults = {row - rows.start: self.faults[row] for row in bad[before:until]}
+        results = {} if len(faults) == len(rows) else self.results
+        results = cut(results, rows.start - before, rows.stop - until)
+        kept = cut(self.kept, rows.start, rows.stop)
+        return Part(self.place.of(rows), kept, results, self.whole, faults)
+
+
+def cause_of(error: Exception) -> str:
+    """Return the text of a bad row, or raise `error` if it is no fault of that row."""
+    problem = problem_of(error)
+    if isinstance(error, _NO_ROWS_FAULT) or problem.hint in _OF_THE_OPTIONS:
+        raise error from None
+    return problem.text.encode(errors="backslashreplace").decode()
+
+
+class _Run(NamedTuple):
+    """Some rows, with what a `Part` has. Its `faults` are by the rows' index in their chunk."""
+
+    rows: range
+    results: Results
+    whole: frozenset[str] = frozenset()
+    faults: Mapping[int, str] = {}
 
 
 class _Batch(NamedTuple):
@@ -65,8 +101,23 @@ class _Batch(NamedTuple):
     """Whether any input has an item for each row. If not, there is one row."""
     fixed_size: int | None
     """The number of rows that the inputs insist on, if they do."""
-    apart: Sequence[str] = ()
-    """The inputs to cut into single rows again, if the rows might affect each other."""
+    joined: Sequence[str] = ()
+    """The inputs that have an item for each row."""
+    mixes: bool = False
+    """Whether the rows might affect each other, and so must run apart."""
+
+    def cut(self, size: int) -> Iterator["_Batch"]:
+        """Yield `size` rows at a time. That costs far less than to encode them again."""
+        spans = [self.rows[start : start + size] for start in range(0, len(self.rows), size)]
+        for rows, feeds in zip(spans, self.feeds_of(list(map(len, spans))), strict=True):
+            yield _Batch(rows, feeds, True, None, self.joined)
+
+    def feeds_of(self, counts: Sequence[int]) -> Iterator[dict[str, Any]]:
+        columns = [stacking.split(self.feeds[name], counts) for name in self.joined]
+        for values in zip(*columns, strict=True):
+            feeds = self.feeds.copy()
+            feeds.update(zip(self.joined, values))  # noqa: B905 - It is slower.
+            yield feeds
 
 
 def in_whole_runs(size: int, specs: Iterable[TensorSpec]) -> int:
@@ -83,8 +134,15 @@ class Scorer:
     """
 
     def __init__(
-        self, selection: Selection, bindings: Bindings, batch_size: int | None, usual_size: int
+        self,
+        selection: Selection,
+        bindings: Bindings,
+        batch_size: int | None,
+        usual_size: int,
+        bad_rows: BadRows | None = None,
     ) -> None:
+        self._bad_rows = bad_rows or BadRows()
+        self._decoder = Decoder(selection, bindings)
         self._runner, self._keep, self._shared = selection.runner, selection.keep, selection.shared
         self._bindings, self._is_size_given = bindings, batch_size is not None
         self._specs = specs = {name: binding.spec for name, binding in bindings.items()}
@@ -97,36 +155,66 @@ class Scorer:
         self._may_be_plain = kinds == {"dense"} and len(joined) == len(specs)
 
     def parts(self, chunk: Chunk) -> Iterator[Part]:
-        """Yield a result for each row, in order, and raise at the first row that has none."""
-        for rows, results, whole in self._loop(chunk, self._size_for(chunk), by_row=True):
-            kept = {name: chunk.kept(name, rows) for name in self._keep}
-            yield Part(chunk.place.of(rows), kept, results, whole)
+        """Return a result for each row, in order. Images start to decode before any is read."""
+        return self._parts(self._decoding(chunk), self._bad_rows.take(chunk.place))
 
     def batches(self, chunk: Chunk) -> Iterator[Results]:
         """Yield the results of each run. A bad row is refused before any row of its batch runs."""
-        return (results for _, results, _ in self._loop(chunk, self.size, by_row=False))
+        chunk = self._decoding(chunk)
+        size = self._size_for(chunk) if chunk.most_rows else self.size
+        is_plain = self._may_be_plain and self._mixing((*self._specs,)).never_mixes()
+        for start in chunk.rows[::size]:
+            rows = chunk.rows[start : start + size]
+            if is_plain and (results := self._run_unstacked(chunk, rows)) is not None:
+                yield results
+                continue
+            is_plain = False
+            for batch in list(self._batches(chunk, rows, None)):
+                assert isinstance(batch, _Batch)
+                for each in batch.cut(1) if batch.mixes else [batch]:
+                    try:
+                        results = self._runner.run(each.feeds)
+                    except (*REFUSALS, errors.Error) as error:
+                        raise RowError(each.rows, error).located(chunk.place) from None
+                    yield results
+
+    def _decoding(self, chunk: Chunk) -> Chunk:
+        return self._decoder.reading(chunk, self.size if self._is_size_given else None)
 
     def _size_for(self, chunk: Chunk) -> int:
         """Choose a batch size, large for small rows to be quick, and small for large ones."""
-        size, row_bytes = self.size, chunk.row_bytes()
+        size, row_bytes = chunk.most_rows or self.size, chunk.row_bytes()
         while not self._is_size_given and size > FEW_ROWS and size * row_bytes > _USUAL_BATCH_BYTES:
             size //= 2
         return in_whole_runs(min(size, FULL_BATCH_BYTES // row_bytes), self._specs.values())
 
-    def _loop(self, chunk: Chunk, size: int, by_row: bool) -> Iterator[_Run]:
-        is_plain = not by_row and self._may_be_plain and self._mixing((*self._specs,)).never_mixes()
-        is_one_by_one = by_row and not all(map(takes_any_batch, self._runner.outputs.values()))
-        try:
-            for start in chunk.rows[::size]:
-                rows = chunk.rows[start : start + size]
-                if is_plain and (results := self._run_unstacked(chunk, rows)) is not None:
-                    yield rows, results, frozenset()
-                else:
-                    is_plain = False
-                    runs = self._run(chunk, rows, 1 if is_one_by_one else None, by_row)
-                    yield from _gathered(runs) if by_row and len(rows) > 1 else runs
-        except RowError as error:
-            raise error.located(chunk.place) from None
+    def _parts(self, chunk: Chunk, unread: Mapping[int, Exception]) -> Iterator[Part]:
+        size, are_kept = self._size_for(chunk), self._bad_rows.are_kept
+        is_one_by_one = not all(map(takes_any_batch, self._runner.outputs.values()))
+        # A batch that changes state cannot be run again, to tell its bad row from the others.
+        most = 1 if is_one_by_one or (are_kept and self._runner.has_effects) else None
+
+        def runs(rows: range) -> Iterator[_Run]:
+            for span in _around(rows, [row for row in unread if row in rows]):
+                if span.start in unread:
+                    yield _Run(span, {}, faults={span.start: cause_of(unread[span.start])})
+                    continue
+                for item in self._batches(chunk, span, most):
+                    yield from self._run(chunk, item) if isinstance(item, _Batch) else [item]
+
+        for start in chunk.rows[::size]:
+            for rows, results, whole, bad in _gathered(runs(chunk.rows[start : start + size])):
+                kept = {name: chunk.kept(name, rows) for name in self._keep}
+                faults = {row - rows.start: cause for row, cause in bad.items()}
+                yield Part(chunk.place.of(rows), kept, results, whole, faults)
+
+    def _refused(self, chunk: Chunk, error: RowError) -> _Run:
+        """Raise for rows that can have no result, or return their faults if such rows are kept."""
+        located = error.located(chunk.place)
+        if not self._bad_rows.are_kept:
+            raise located from None
+        self._runner.core.check_open()
+        return _Run(error.rows, {}, faults=dict.fromkeys(error.rows, cause_of(located)))
 
     def _run_unstacked(self, chunk: Chunk, rows: range) -> Results | None:
         """Try columns as they are, which most suit. Stacking would take as long as a small run."""
@@ -138,26 +226,63 @@ class Scorer:
         except (RowError, *REFUSALS):
             return None
         except errors.Error as error:
-            raise RowError(rows, error) from None
+            raise RowError(rows, error).located(chunk.place) from None
 
-    def _run(self, chunk: Chunk, rows: range, most: int | None, by_row: bool) -> Iterator[_Run]:
-        batches = self._batches(chunk, rows, most)
-        for batch in batches if by_row else list(batches):
+    def _run(self, chunk: Chunk, batch: _Batch) -> Iterator[_Run]:
+        if batch.mixes:
+            yield from self._run_apart(chunk, batch)
+            return
+        try:
+            found = self._attempt(batch)
+        except RowError as error:
+            found = self._refused(chunk, error)
+        if isinstance(found, _Run):
+            yield found
+            return
+        for smaller in batch.cut(found):
+            yield from self._run(chunk, smaller)
+
+    def _attempt(self, batch: _Batch) -> _Run | int:
+        """Return the results, or the smaller number of rows to run again at a time."""
+        try:
+            results = self._runner.run(batch.feeds)
+        except (*REFUSALS, errors.Error) as error:
+            self._check_rerun(batch, error, has_run=isinstance(error, errors.Error))
+            return (len(batch.rows) + 1) // 2
+        whole = self._without_batch_axis(results, batch)
+        if whole and len(batch.rows) > 1:
+            reason = ValueError(f"the output {min(whole)!r} has no batch axis")
+            self._check_rerun(batch, reason, has_run=True)
+            return 1
+        return _Run(batch.rows, results, whole)
+
+    def _run_apart(self, chunk: Chunk, batch: _Batch) -> Iterator[_Run]:
+        """Run each row alone. Results are checked only where their shapes change, to be quick."""
+        run, shapes, whole = self._runner.run, None, frozenset[str]()
+        alike: list[Results] = []
+        for row, feeds in zip(batch.rows, batch.feeds_of([1] * len(batch.rows)), strict=True):
+            results: Results | Exception
             try:
-                results = self._runner.run(batch.feeds)
+                results = run(feeds)
+                found = [getattr(value, "shape", ()) for value in results.values()]
             except (*REFUSALS, errors.Error) as error:
-                if not by_row:
-                    raise RowError(batch.rows, error) from None
-                self._check_rerun(batch, error, has_run=isinstance(error, errors.Error))
-                yield from self._run(chunk, batch.rows, (len(batch.rows) + 1) // 2, by_row)
-                continue
-            whole = self._without_batch_axis(results, batch) if by_row else frozenset()
-            if whole and len(batch.rows) > 1:
-                reason = ValueError(f"the output {min(whole)!r} has no batch axis")
-                self._check_rerun(batch, reason, has_run=True)
-                yield from self._run(chunk, batch.rows, 1, by_row)
-            else:
-                yield batch.rows, results, whole
+                results, found = error, None
+            if found is None or found != shapes or whole:
+                if alike:
+                    yield _Run(range(row - len(alike), row), _joined(alike), whole)
+                alike, shapes, lone = [], None, _Batch(range(row, row + 1), feeds, True, None)
+                try:
+                    if isinstance(results, Exception):
+                        raise RowError(lone.rows, results)
+                    shapes, whole = found, self._without_batch_axis(results, lone)
+                except RowError as error:
+                    yield self._refused(chunk, error)
+                    continue
+                if not all(isinstance(value, Tensor) for value in results.values()):
+                    shapes = None  # A ragged shape does not show all that joining needs.
+            alike.append(cast(Results, results))
+        if alike:
+            yield _Run(batch.rows[-len(alike) :], _joined(alike), whole)
 
     def _check_rerun(self, batch: _Batch, cause: Exception, has_run: bool) -> None:
         """Raise unless the rows of `batch` can be run again in smaller batches."""
@@ -184,21 +309,37 @@ class Scorer:
                 raise RowError(batch.rows, with_fields(reason, hint="other_outputs"))
         return frozenset(whole)
 
-    def _batches(self, chunk: Chunk, rows: range, most: int | None) -> Iterator[_Batch]:
-        """Yield `rows` in order, encoded, up to `most` at a time."""
+    def _batches(self, chunk: Chunk, rows: range, most: int | None) -> Iterator[_Batch | _Run]:
+        """Yield `rows` in order, encoded, up to `most` at a time, and the faults of any others."""
         pending = [rows]
         while pending:
             part = pending.pop()
+            found: _Batch | _Run | int
             try:
                 found = self._batch(chunk, part, most)
-            except RowError:
+            except RowError as error:
                 if len(part) == 1:
-                    raise
-                found = (len(part) + 1) // 2
-            if isinstance(found, _Batch):
-                yield from _each_alone(found)
-            else:
+                    found = self._refused(chunk, error)
+                elif suspects := self._suspects(chunk, error):
+                    pending += reversed(_around(part, suspects))
+                    continue
+                else:
+                    half = (len(part) + 1) // 2
+                    found = in_whole_runs(half, self._specs.values())
+                    found = found if found < len(part) else half
+            if isinstance(found, int):
                 pending += reversed([part[i : i + found] for i in range(0, len(part), found)])
+            else:
+                yield found
+
+    def _suspects(self, chunk: Chunk, error: RowError) -> list[int]:
+        """Return a few rows to try alone. It pays only if the loop goes on after a bad one."""
+        binding = self._bindings.get(error.input or "")
+        if not (binding and self._bad_rows.are_kept) or fixed_batch_size(self._specs.values()):
+            return []
+        found = (chunk.suspects(name, error.rows, binding.spec) for name in error.columns)
+        suspects = sorted(set().union(*found))
+        return suspects if len(suspects) <= len(error.rows) // 4 else []
 
     def _batch(self, chunk: Chunk, rows: range, most: int | None) -> _Batch | int:
         """Return the rows as one batch, or the smaller number of them that one run can take."""
@@ -230,37 +371,41 @@ class Scorer:
                 joined.append(name)
         may_mix = len(rows) > 1 and not fixed
         mixes = may_mix and self._mixing((*joined,)).mixes(feeds, self._is_size_given)
-        return _Batch(rows, feeds, bool(stacked), fixed, joined if mixes else ())
+        return _Batch(rows, feeds, bool(stacked), fixed, joined, mixes)
 
 
-def _each_alone(batch: _Batch) -> Iterator[_Batch]:
-    """Cut a batch whose rows must run apart. That costs far less than to encode each by itself."""
-    if not batch.apart:
-        yield batch
-        return
-    ones = [1] * len(batch.rows)
-    columns = [stacking.split(batch.feeds[name], ones) for name in batch.apart]
-    for row, values in zip(batch.rows, zip(*columns, strict=True), strict=True):
-        feeds = batch.feeds | dict(zip(batch.apart, values, strict=True))
-        yield _Batch(range(row, row + 1), feeds, True, None)
+def _around(rows: range, lone: Iterable[int]) -> list[range]:
+    """Cut `rows` so that each of the `lone` ones stands by itself."""
+    bounds = [rows.start, *(end for row in lone for end in (row, row + 1)), rows.stop]
+    return list(filter(None, itertools.starmap(range, itertools.pairwise(bounds))))
 
 
 def _gathered(runs: Iterator[_Run]) -> Iterator[_Run]:
-    """Join the results of rows that ran alone, since to write each would cost more than its run."""
+    """Join the runs of one batch where they are alike, since to write each costs more than it."""
+    group: list[_Run] = []
+    form: list[Hashable] | None = None
     with failing_last(runs) as good:
-        for form, group in itertools.groupby(good, _lone_form):
-            if form is None:
-                yield from group
-                continue
-            rows, results, whole = zip(*group, strict=True)
-            joined = {
-                name: stacking.join([found[name] for found in results], first.dtype)
-                for name, first in results[0].items()
-            }
-            yield range(rows[0].start, rows[-1].stop), joined, whole[0]
+        for run in good:
+            own = None if run.whole else list(map(stacking.row_form, run.results.values()))
+            if group and (own is None or form is None or (own and form and own != form)):
+                yield _as_one(group)
+                group = []
+            form = (own or form) if group else own
+            group.append(run)
+        if group:
+            yield _as_one(group)
 
 
-def _lone_form(run: _Run) -> list[Hashable] | None:
-    """Return what a run of one row must have in common with others to be joined, if it can be."""
-    rows, results, whole = run
-    return None if whole or len(rows) > 1 else list(map(stacking.row_form, results.values()))
+def _as_one(runs: Sequence[_Run]) -> _Run:
+    results = _joined([run.results for run in runs if run.results] or [{}])
+    faults = {row: cause for run in runs for row, cause in run.faults.items()}
+    return _Run(range(runs[0].rows.start, runs[-1].rows.stop), results, runs[0].whole, faults)
+
+
+def _joined(results: Sequence[Results]) -> Results:
+    if len(results) == 1:
+        return results[0]
+    return {
+        name: stacking.join([found[name] for found in results], first.dtype)
+        for name, first in results[0].items()
+    }

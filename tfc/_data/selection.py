@@ -20,6 +20,8 @@ from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import remark_on
 from tfc._runtime.tensor import Tensor
 
+ERROR_COLUMN = "error"
+
 _PARSERS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 _LEAST_LIKENESS = 0.75
 _SHORTEST_WITH_TYPO = 3
@@ -56,6 +58,16 @@ def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
     return () if names is None else (names,) if isinstance(names, str) else tuple(names)
 
 
+def _as_range(ends: Any) -> tuple[float, float]:
+    try:
+        low, high = ends
+        if math.isfinite(high - low) and low < high:
+            return float(low), float(high)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"a range of pixels is two numbers, the lower first, not {ends!r}")
+
+
 def _as_argument(chosen: Chosen, more: Chosen) -> str:
     def spelled(names: tuple[Any, ...]) -> object:
         return names[0] if len(names) == 1 and isinstance(names[0], str) else [*names] or None
@@ -66,7 +78,8 @@ def _as_argument(chosen: Chosen, more: Chosen) -> str:
 class Selection:
     """What a caller asks of any table: columns to `keep`, and the columns `chosen` for inputs.
 
-    The `shared` inputs go with every row, and so take no column.
+    The `shared` inputs go with every row, and so take no column. `on_error` and `pixel_range` are
+    as in `Signature.score`.
     """
 
     def __init__(
@@ -76,7 +89,14 @@ class Selection:
         chosen: Choices | None = None,
         shared: Mapping[str, Any] | None = None,
         wording: Wording = _as_argument,
+        *,
+        on_error: str = "stop",
+        pixel_range: Iterable[float] | None = None,
     ) -> None:
+        if on_error not in ("stop", "keep"):
+            raise ValueError(f"on_error is 'stop' or 'keep', not {on_error!r}")
+        self.keeps_bad_rows = on_error == "keep"
+        self.pixel_range = None if pixel_range is None else _as_range(pixel_range)
         if not isinstance(chosen, Mapping | None):
             raise TypeError(f"columns maps inputs to columns, and is not {type(chosen).__name__}")
         self.runner, self.keep = runner, tuple(dict.fromkeys(as_names(keep)))
@@ -87,15 +107,22 @@ class Selection:
                 f"the kept column {clashes[0]!r} has the name of an output; "
                 "rename the column, or leave out that output"
             )
+        if self.keeps_bad_rows and ERROR_COLUMN in (*self.keep, *runner.outputs):
+            raise ValueError(
+                f"the causes of bad rows go in the column {ERROR_COLUMN!r}; "
+                "rename or leave out the kept column or output of that name"
+            )
+        self._last_bound: tuple[list[Any], Bindings] | None = None
         self._inputs = [*runner.spec.inputs, *runner.spec.aliases]
         self.features = functools.cache(functools.partial(_features_of, runner))
         """Gives the features that the model parses from an input, if it takes tf.Examples."""
 
     def bind(self, names: Sequence[Any], holds_numbers: Callable[[Any], bool]) -> Bindings:
         """Bind a table with the header `names`, or refuse it if it leaves an input open."""
-        bindings = self._match(names)
-        self._check(bindings, names, holds_numbers)
-        return bindings
+        if not (self._last_bound and self._last_bound[0] == names):  # Shards are mostly alike.
+            self._check(bindings := self._match(names), names, holds_numbers)
+            self._last_bound = list(names), bindings
+        return dict(self._last_bound[1])
 
     def bind_keys(self, keys: Sequence[str]) -> Bindings:
         """Bind rows that each name their own `keys`, as the arguments of a call do.

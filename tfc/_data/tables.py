@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tfc._data.columns import Chunk, Place, has, is_pandas
+from tfc._data.columns import BadRows, Chunk, Place, has, is_pandas
+from tfc._data.json_values import VECTOR_KEYS
 from tfc._data.scoring import FEW_ROWS, SOME_ROWS, Part, Scorer
-from tfc._data.selection import Bindings, Choices, Selection, as_names
+from tfc._data.selection import Bindings, Selection, as_names
 from tfc._data.totals import check_table
 from tfc._formats.description import TensorSpec
-from tfc._runtime.signature import Results, Runner
+from tfc._runtime.signature import Results
 from tfc._runtime.tensor.composites import SparseTensor, as_composite, is_row, sparse_cutter
 
 _SLICEABLE = (list, tuple, range, array, memoryview)
@@ -25,24 +26,24 @@ _SLICEABLE = (list, tuple, range, array, memoryview)
 
 
 def batches_of(
-    runner: Runner, table: Any, chosen: Choices | None, batch_size: int | None, allow_totals: bool
+    selection: Selection, table: Any, batch_size: int | None, allow_totals: bool
 ) -> Iterator[Results]:
     """Return the results of each batch of `table`, as they come. A bad table is refused at once."""
-    size, selection = _checked(table, batch_size, allow_totals), Selection(runner, (), chosen)
+    size = _checked(table, batch_size, allow_totals, bad_rows := BadRows())
     if has(table, "keys"):
         chunk = _MappingChunk(table, selection)
         return Scorer(selection, chunk.bindings, size, FEW_ROWS).batches(chunk)
     from tfc._data.arrow.streams import stream_of
 
-    scorer, chunks = stream_of(table).bound(selection, size, FEW_ROWS)
+    if (stream := stream_of(table)) is None:
+        return iter(())
+    scorer, chunks = stream.bound(selection, size, bad_rows, FEW_ROWS)
     return chain.from_iterable(map(scorer.batches, chunks))
 
 
 def scores_of(
-    runner: Runner,
+    selection: Selection,
     table: Any,
-    keep: str | Iterable[str],
-    chosen: Choices | None,
     batch_size: int | None,
     binary: str | Iterable[str],
     allow_totals: bool,
@@ -51,32 +52,40 @@ def scores_of(
     from tfc._data.arrow import kept, streams
     from tfc._data.arrow.writing import Layout
 
-    size, selection = _checked(table, batch_size, allow_totals), Selection(runner, keep, chosen)
+    size = _checked(table, batch_size, allow_totals, bad_rows := BadRows(selection.keeps_bad_rows))
     table = _with_kept_index(table, selection.keep)
     kept.check_handover(table, selection.keep)
-    if stream := streams.stream_if_arrow(table, _is_stream(table)):
-        scorer, chunks = stream.bound(selection, size)
-        parts: Iterator[Part] = chain.from_iterable(map(scorer.parts, chunks))
+    parts: Iterable[Part] = ()
+    fields: Iterable[Any] = selection.keep
+    if stream := streams.stream_if_arrow(table, _is_stream(table) or not has(table, "keys")):
+        scorer, chunks = stream.bound(selection, size, bad_rows)
+        parts = chain.from_iterable(map(scorer.parts, chunks))
         fields = stream.fields(selection.keep)
-    else:
+    elif has(table, "keys"):
         chunk = _MappingChunk(table, selection)
         chunk.arrays = {name: kept.from_python(name, table[name]) for name in selection.keep}
-        parts = Scorer(selection, chunk.bindings, size, SOME_ROWS).parts(chunk)
+        parts = Scorer(selection, chunk.bindings, size, SOME_ROWS, bad_rows).parts(chunk)
         fields = [(name, column.type) for name, column in chunk.arrays.items()]
-    return Layout(runner, fields, as_names(binary)).reader(parts)
+    return Layout(selection, fields, as_names(binary)).reader(parts)
 
 
-def _checked(table: object, batch_size: int | None, allow_totals: bool) -> int | None:
-    """Refuse what is no table or ends in totals, and return the batch size."""
+def _checked(
+    table: object, batch_size: int | None, allow_totals: bool, bad_rows: BadRows
+) -> int | None:
+    """Refuse what is no table, and any row of totals, and return the batch size."""
     if batch_size is not None and (batch_size := operator.index(batch_size)) < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size}")
-    if not (has(table, "keys") or _is_stream(table)):
+    is_batches = isinstance(table, Iterator) or (
+        isinstance(table, list | tuple) and table and _is_stream(table[0])
+    )
+    if not (has(table, "keys") or _is_stream(table) or is_batches):
         raise TypeError(
-            "a table is a mapping, a pyarrow dataset or anything with __arrow_c_stream__, such as "
-            f"a DataFrame or an Arrow table, not {type(table).__name__}"
+            "a table is a mapping, a pyarrow dataset, an iterator of record batches or anything "
+            "with __arrow_c_stream__, such as a DataFrame or an Arrow table, "
+            f"not {type(table).__name__}"
         )
     if not allow_totals:
-        check_table(table)
+        check_table(table, bad_rows)
     return batch_size
 
 
@@ -128,7 +137,12 @@ class _MappingChunk(Chunk):
             del self.bindings[name]
 
     def cells(self, name: str, rows: range, spec: TensorSpec) -> Any:
-        return self._cutters[name](slice(rows.start, rows.stop))
+        cells = self._cutters[name](slice(rows.start, rows.stop))
+        if type(cells) is list and type(cells[0]) is dict and cells[0].keys() == VECTOR_KEYS:
+            from tfc._data.arrow import structs
+
+            return structs.from_python(cells, spec)
+        return cells
 
     def kept(self, name: str, rows: range) -> Any:
         return self.arrays[name].slice(rows.start, len(rows))

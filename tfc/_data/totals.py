@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfc._data.columns import Place, failing_last, has, is_pandas
+from tfc._data.columns import BadRows, Place, failing_last, has, is_pandas
 from tfc._formats.problems import with_fields
 
 _SUM_WORDS = (
@@ -84,46 +84,54 @@ class _Moments(NamedTuple):
 class Totals:
     """Watches the columns at `places`. An error names its row in the terms of `where`."""
 
-    def __init__(self, places: Sequence[int], where: Place, decimal_comma: bool = False) -> None:
+    def __init__(
+        self, places: Sequence[int], where: Place, bad_rows: BadRows, decimal_comma: bool = False
+    ) -> None:
+        self._bad_rows = bad_rows
         self._places, self._where, self._decimal_comma = places, where, decimal_comma
         self._above = np.zeros((3, len(places)))
         """The moments of each column so far."""
         self._has_gap: set[int] = set()
 
     def refusing(self, groups: Iterable[Cells]) -> Iterator[Cells]:
-        """Yield the groups of rows, up to a row of totals, and then raise ValueError."""
+        """Yield the groups of rows, and refuse each row of totals after those before it."""
         held: deque[Cells] = deque()
-        first = None
+        first, has_begun = None, False
         with failing_last(groups) as readable:  # A note below the table may be what is not.
             for group in readable:
                 held.append(group)
                 first = first or group.row(0)
                 while sum(len(g.numbers) for g in held) - len(held[0].numbers) >= _FOOTER_ROWS:
                     yield from self._checked([held.popleft()], is_footer=False)
-            yield from self._checked(held, is_footer=True)
-        if first:
-            self._check_first(first)
+                    has_begun = True
+            last: Iterable[Cells] = self._checked(held, is_footer=True)
+            if first and self._bad_rows.are_kept and not has_begun:
+                last = list(last)
+                self._check_first(first, self._bad_rows)
+                first = None
+            yield from last
+        if first:  # It has had its result, so it is too late to keep it as a bad row.
+            self._check_first(first, BadRows())
 
     def check_ends(self, first: Cells, above: NDArray[Any], last: Cells) -> None:
         """Raise if the `first` or `last` rows hold totals. `above` has the earlier numbers."""
         self._above = _moments(above)
         list(self._checked([last], is_footer=True))
-        self._check_first(first.row(0))
+        self._check_first(first.row(0), self._bad_rows)
 
     def _checked(self, groups: Sequence[Cells], is_footer: bool) -> Iterator[Cells]:
-        if not groups or (at := self._find(groups, is_footer)) is None:
-            yield from groups
-            return
+        found = self._find(groups, is_footer) if groups else []
         for group in groups:
-            if at:
-                yield group.first(at)
-            if at < len(group.numbers):
-                raise self._error(group.row(at), "above")
-            at -= len(group.numbers)
+            for at in (at for at in found if 0 <= at < len(group.numbers)):
+                if at and not self._bad_rows.are_kept:
+                    yield group.first(at)
+                self._refuse(group.row(at), "above", self._bad_rows)
+            yield group
+            found = [at - len(group.numbers) for at in found]
 
     @np.errstate(all="ignore")
-    def _find(self, groups: Sequence[Cells], is_footer: bool) -> int | None:
-        """Return the index of the first row of totals, and add the rows to those above."""
+    def _find(self, groups: Sequence[Cells], is_footer: bool) -> list[int]:
+        """Return the index of each row of totals, and add the others to those above."""
         columns = [sum((tuple(g.columns[place]) for g in groups), ()) for place in self._places]
         values = np.array([self._numbers(cells) for cells in columns]).T
         is_number = np.isfinite(values)
@@ -145,22 +153,23 @@ class Totals:
         last = len(values) - 1 if is_footer else len(values)
         while is_footer and last and last in labels:  # Several summaries may end a table.
             last -= 1
-        start = 0
+        start, found = 0, []
         for at in sorted({*labels, *range(last, len(values))}):
             earlier, start = earlier + _moments(values[start:at]), at
             row = [column[at] for column in columns]
             if self._adds_up(row, earlier, labels.get(at), is_last=at >= last):
-                return at
-        return None
+                found.append(at)
+                start, self._above = at + 1, self._above - _moments(values[at : at + 1])
+        return found
 
     @np.errstate(all="ignore")
-    def _check_first(self, row: _Row) -> None:
-        """Raise if the first row adds up the rest, as in reports that put their totals on top."""
+    def _check_first(self, row: _Row, bad_rows: BadRows) -> None:
+        """Refuse the first row if it adds up the rest, as in reports with their totals on top."""
         cells = [row[1][place] for place in self._places]
         if label := next(filter(_is_label, cells[:_LABEL_COLUMNS]), None):
             below = self._above - _moments(np.array([self._numbers(cells)]))
             if below[0].max() > 1 and self._adds_up(cells, below, label, is_last=False):
-                raise self._error(row, "below")
+                self._refuse(row, "below", bad_rows)
 
     def _adds_up(
         self, cells: list[str], others: NDArray[Any], label: str | None, is_last: bool
@@ -217,12 +226,12 @@ class Totals:
     def _plain(self, cell: str) -> str:
         return cell.replace(",", ".") if self._decimal_comma else cell
 
-    def _error(self, row: _Row, side: str) -> Exception:
+    def _refuse(self, row: _Row, side: str, bad_rows: BadRows) -> None:
         error = ValueError(
             f"{', '.join(row[1])!r:.80} looks like a row of totals, "
             f"since its numbers are sums or means of those {side}"
         )
-        return self._where._replace(numbers=row[0]).refusal(with_fields(error, hint="totals"))
+        bad_rows.refuse(self._where._replace(numbers=row[0]), with_fields(error, hint="totals"))
 
 
 def _words(cell: str) -> set[str]:
@@ -257,7 +266,7 @@ def _moments(values: NDArray[Any]) -> NDArray[Any]:
     return np.array([is_number.sum(axis=0), values.sum(axis=0), (values * values).sum(axis=0)])
 
 
-def check_table(table: Any, place: Place | None = None) -> None:
+def check_table(table: Any, bad_rows: BadRows, place: Place | None = None) -> None:
     """Refuse a table in memory that has a row of totals, as one from a report may."""
     columns = list(itertools.islice(_plain_columns(table), 2 * WATCHED_COLUMNS))
     if len(lengths := set(map(len, columns))) != 1 or (length := lengths.pop()) < 2:
@@ -274,7 +283,7 @@ def check_table(table: Any, place: Place | None = None) -> None:
     top = Cells(place.numbers, [_cells(column[:1]) for column in columns])
     last = Cells(place.numbers[start:], [_cells(column[start:]) for column in columns])
     above = np.array([_figures(column[:start]) for column in columns]).T
-    Totals(range(len(columns)), place).check_ends(top, above, last)
+    Totals(range(len(columns)), place, bad_rows).check_ends(top, above, last)
 
 
 @np.errstate(all="ignore")

@@ -19,9 +19,11 @@ Hint: TypeAlias = Literal[
     "example",
     "keep",
     "missing_op",
+    "no_images",
     "other_outputs",
     "overwrite",
     "pick_columns",
+    "pixel_range",
     "python_callback",
     "real_data",
     "rows_alone",
@@ -42,9 +44,11 @@ IN_PYTHON: Wordings = {
         "For a custom op, call tfc.load_op_library first (`tfc install --text` fetches those of "
         "tensorflow-text). Otherwise use a newer libtensorflow, or the one that made the model."
     ),
+    "no_images": "leave out pixel_range=",
     "other_outputs": "select other outputs",
     "overwrite": "overwrite=True replaces the model in it",
     "pick_columns": "If this row is one, pick them with columns=.",
+    "pixel_range": "Give the one that it was trained on, such as pixel_range=(0, 1) or (0, 255)",
     "python_callback": (
         "The model calls back into Python, as with tf.py_function, which only the program that "
         "made it can run. Export it with TensorFlow's own ops instead."

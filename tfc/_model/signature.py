@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from tfc._capi.native import CallableBase
 from tfc._formats.description import SignatureSpec, TensorSpec
@@ -157,6 +157,7 @@ class Signature(CallableBase):
         *,
         columns: Mapping[str, str | Iterable[str] | None] | None = None,
         allow_totals: bool = False,
+        pixel_range: tuple[float, float] | None = None,
     ) -> Iterator[dict[str, "Tensor"]]:
         """Run on any table that `score` takes, a batch at a time.
 
@@ -164,9 +165,11 @@ class Signature(CallableBase):
         cannot share a run. The value of a scalar input goes to every batch. An error names the
         column and the row, counting from 0.
         """
+        from tfc._data.selection import Selection
         from tfc._data.tables import batches_of
 
-        return batches_of(runner_of(self), table, columns, batch_size, allow_totals)
+        selection = Selection(runner_of(self), (), columns, pixel_range=pixel_range)
+        return batches_of(selection, table, batch_size, allow_totals)
 
     def score(
         self,
@@ -177,15 +180,22 @@ class Signature(CallableBase):
         batch_size: int | None = None,
         binary: str | Iterable[str] = (),
         allow_totals: bool = False,
+        on_error: Literal["stop", "keep"] = "stop",
+        pixel_range: tuple[float, float] | None = None,
     ) -> Any:
         """Return a `pyarrow.RecordBatchReader` with a row of results for each row of `table`.
 
-        `table` is anything with ``__arrow_c_stream__``, a pyarrow dataset or a mapping. An input
-        takes the column of its name, or the one or several that `columns` gives it. The result
-        has the columns in `keep`, and then the outputs. String outputs are text, unless they are
-        named in `binary`. The first batch runs now, and the others as they are read. A bad row
-        raises when it is read, with its column and its number, counting from 0. By default, the
-        size of a batch suits the size of the rows.
+        `table` is anything with ``__arrow_c_stream__``, a pyarrow dataset, an iterator of record
+        batches or a mapping. An input takes the column of its name, or the one or several that
+        `columns` gives it. The result has the columns in `keep`, and then the outputs. String
+        outputs are text, unless they are named in `binary`. The first batch runs now, and the
+        others as they are read. By default, the size of a batch suits the size of the rows.
+
+        A bad row raises when it is read, with its column and its number, counting from 0. With
+        ``on_error="keep"`` it gets null outputs instead, and its cause in a last column, `error`.
+
+        Encoded images that feed an input of numbers are decoded and resized to fit it.
+        `pixel_range` is the values of black and white, which an input of floats needs.
 
         Raises:
             ModuleNotFoundError: The extra ``[tables]`` is not installed.
@@ -193,9 +203,13 @@ class Signature(CallableBase):
             ValueError: A named column is absent or repeated, a kept one clashes with an output, or
                 the table ends in a row of totals and `allow_totals` is not set.
         """
+        from tfc._data.selection import Selection
         from tfc._data.tables import scores_of
 
-        return scores_of(runner_of(self), table, keep, columns, batch_size, binary, allow_totals)
+        selection = Selection(
+            runner_of(self), keep, columns, on_error=on_error, pixel_range=pixel_range
+        )
+        return scores_of(selection, table, batch_size, binary, allow_totals)
 
     def optimize(self, samples: object = None, *, seconds: float = DEFAULT_SECONDS) -> "Signature":
         """Return a signature with the same results, in the fastest form found in `seconds`.

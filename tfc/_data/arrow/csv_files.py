@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from tfc._data.arrow.streams import Dialect, Piece, Stream
-from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, Place, in_halves
+from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, BadRows, Place, in_halves
 from tfc._data.files import FileOptions
 from tfc._data.totals import WATCHED_COLUMNS, Cells, Totals
 from tfc._formats.problems import with_fields
@@ -60,7 +60,9 @@ def read_csv(file: IO[bytes], name: str, likely: Collection[str], options: FileO
         groups = _groups(records, skipped, size, lines)
         if not options.allow_totals:
             watched = {*range(len(header))[:WATCHED_COLUMNS], *[*places.values()][:WATCHED_COLUMNS]}
-            groups = Totals(sorted(watched), Place([], name), decimal_comma).refusing(groups)
+            groups = Totals(sorted(watched), Place([], name), BadRows(), decimal_comma).refusing(
+                groups
+            )
         for group in groups:
             piece = functools.partial(_piece, group, places, name)
             yield from in_halves(piece, range(len(group.numbers)))

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfc._data import json_text, json_values
-from tfc._data.arrow import tensors
+from tfc._data.arrow import kept, structs, tensors
 from tfc._data.columns import (
+    BadRows,
     Chunk,
     Place,
     failing_last,
@@ -38,6 +39,7 @@ FEATURE_LISTS = {
 """The field of a tf.Example's feature that holds each dtype, and its message."""
 _MOST_PADDING = 1 << 20
 _MOST_REPORT_ROWS = 1 << 16
+_LIKELY_NUMBER = r"^\s*([-+]?[\d.,]+([eE][-+]?\d+)?\s*$|\[)"
 
 
 class Dialect(NamedTuple):
@@ -57,6 +59,8 @@ class ArrowChunk(Chunk):
         self._dialect = dialect
 
     def cells(self, name: str, rows: range, spec: TensorSpec) -> Any:
+        if spec.kind == "sparse" and structs.is_vector(self._columns[name].type):
+            return structs.sparse_vectors(self._stored(name, rows), spec)
         array, dtype = self._array(name, rows), spec.dtype or dtypes.float32
         if name in self._dialect.text:
             if _holds_json(array, spec):
@@ -79,6 +83,25 @@ class ArrowChunk(Chunk):
             with contextlib.suppress(pa.ArrowTypeError):
                 total += 0 if pa.types.is_dictionary(column.type) else column.nbytes
         return total // len(self.rows) + 1
+
+    def holds_bytes(self, name: str) -> bool:
+        return structs.holds_bytes(self._stored(name, range(1)).type)
+
+    def suspects(self, name: str, rows: range, spec: TensorSpec) -> list[int]:
+        """Find nulls, text that is no number, and lists of an odd length or with a null."""
+        array = self._stored(name, rows)
+        is_odd = array.is_null().to_numpy(zero_copy_only=False)
+        if name in self._dialect.text and spec.dtype is not dtypes.string:
+            is_number = pc.match_substring_regex(array, _LIKELY_NUMBER).fill_null(False)
+            is_odd |= ~is_number.to_numpy(zero_copy_only=False)
+        elif tensors.is_list(array.type):
+            lengths = np.diff(splits := tensors.splits_of(array))
+            if spec.kind == "dense":
+                is_odd |= lengths != np.median(lengths)
+            if (items := array.flatten()).null_count:
+                gaps = np.flatnonzero(items.is_null().to_numpy(zero_copy_only=False))
+                is_odd[np.searchsorted(splits, gaps, side="right") - 1] = True
+        return [rows[index] for index in np.flatnonzero(is_odd)]
 
     def side_by_side(self, names: Sequence[str], rows: range, spec: TensorSpec) -> Tensor:
         """Convert columns of one plain type together. One by one, they also tell which is bad."""
@@ -116,6 +139,9 @@ class ArrowChunk(Chunk):
         return self._typed(array, dtype)
 
     def _array(self, name: str, rows: range) -> pa.Array:
+        return structs.unwrapped(self._stored(name, rows))
+
+    def _stored(self, name: str, rows: range) -> pa.Array:
         chunks = [tensors.plain(chunk) for chunk in self.kept(name, rows).chunks if len(chunk)]
         return chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
 
@@ -207,7 +233,11 @@ class Stream(NamedTuple):
     """Gives each file and its own columns, if one that it lacks would be read as nulls."""
 
     def bound(
-        self, selection: Selection, batch_size: int | None, usual_size: int | None = None
+        self,
+        selection: Selection,
+        batch_size: int | None,
+        bad_rows: BadRows,
+        usual_size: int | None = None,
     ) -> tuple[Scorer, Iterator[ArrowChunk]]:
         """Return a scorer, and the chunks that it needs. Wrong columns are refused at once."""
         self._check_stored(selection.keep)
@@ -223,7 +253,7 @@ class Stream(NamedTuple):
                     raise restated(error, f"{file}: ") from None
         takes_text = any(binding.spec.dtype is dtypes.string for binding in bindings.values())
         usual_size = usual_size or (SOME_ROWS if takes_text else MOST_ROWS)
-        scorer = Scorer(selection, bindings, batch_size, usual_size)
+        scorer = Scorer(selection, bindings, batch_size, usual_size, bad_rows)
         pieces = self.read(selection.needed(bindings), scorer.size)
         return scorer, (ArrowChunk(*piece, self.dialect) for piece in pieces)
 
@@ -267,15 +297,23 @@ def stream_if_arrow(table: Any, is_stream: bool) -> Stream | None:
         raise
 
 
-def stream_of(table: Any) -> Stream:
-    """Take anything with the Arrow stream protocol, or a dataset, which reads only what it must."""
+def stream_of(table: Any) -> Stream | None:
+    """Take anything with the Arrow stream protocol, a dataset, or an iterable of record batches.
+
+    A dataset reads only what it must. An iterable that is empty has no columns, and gives None.
+    """
     if not has(table, "__arrow_c_stream__"):
+        if not has(table, "to_batches"):
+            batches = itertools.chain.from_iterable(map(_batches_in, table))
+            if (first := next(batches, None)) is None:
+                return None
+            return stream_of_batches(first.schema, itertools.chain([first], batches))
         if not hasattr(table, "schema"):  # A scanner has chosen its columns already.
             return stream_of(table.to_reader())
 
         def scan(columns: list[str], size: int) -> Iterator[Piece]:
-            batches = table.to_batches(columns=columns, batch_readahead=1, fragment_readahead=1)
-            return pieces_of(batches, size)
+            found = table.to_batches(columns=columns, batch_readahead=1, fragment_readahead=1)
+            return pieces_of(found, size)
 
         partitioning = getattr(table, "partitioning", None)
         keys = partitioning.schema.names if partitioning else ()
@@ -300,13 +338,35 @@ def stream_of(table: Any) -> Stream:
     return stream_of_batches(reader.schema, reader)
 
 
+def _batches_in(item: Any) -> Iterable[pa.RecordBatch]:
+    if isinstance(item, pa.RecordBatch):
+        return [item]
+    if not has(item, "__arrow_c_stream__"):
+        raise TypeError(f"a table's iterator must give record batches, not {type(item).__name__}")
+    return pa.RecordBatchReader.from_stream(item)  # type: ignore[no-any-return]
+
+
 def stream_of_batches(
     schema: pa.Schema, batches: Iterable[pa.RecordBatch], file: str | None = None
 ) -> Stream:
     def read(columns: list[str], size: int) -> Iterator[Piece]:
-        return pieces_of((batch.select(columns) for batch in batches), size, file)
+        wanted = pa.schema([schema.field(name).with_nullable(True) for name in columns])
+        return pieces_of((_conformed(batch, wanted) for batch in batches), size, file)
 
     return Stream(schema, read, labels=index_of(schema))
+
+
+def _conformed(batch: pa.RecordBatch, wanted: pa.Schema) -> pa.RecordBatch:
+    """Give a batch the columns of the first, since those of an iterator need not be alike."""
+    columns, schema = [], batch.schema
+    for field in wanted:
+        if (index := schema.get_field_index(field.name)) < 0:
+            raise ValueError(f"a later batch has no column {field.name!r}, as the first does")
+        try:
+            columns.append(kept.as_type(batch.column(index), field.type))
+        except ValueError as error:
+            raise restated(error, f"column {field.name!r} of a later batch: ") from None
+    return pa.RecordBatch.from_arrays(columns, schema=wanted) if columns else batch.select([])
 
 
 def index_of(schema: pa.Schema) -> frozenset[str]:

@@ -1,10 +1,12 @@
 """The table of results, and writing it as Parquet, Arrow or CSV, or its columns as JSON."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -15,27 +17,29 @@ from tfc._data.arrow import kept, tensors
 from tfc._data.arrow.tensors import WITHOUT_VIEWS, is_string, nest, plain, unnest
 from tfc._data.columns import in_halves
 from tfc._data.files.destination import Writer, write_lines
-from tfc._data.scoring import Part
+from tfc._data.scoring import Part, cause_of
+from tfc._data.selection import ERROR_COLUMN, Selection
 from tfc._formats import dtypes
 from tfc._formats.problems import restated, with_fields
 from tfc._formats.suggest import choices
-from tfc._runtime.signature import Runner
 from tfc._runtime.tensor import Tensor
 from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
 
 _GROUP_ROWS = 1 << 16
 _GROUP_BYTES = 32 << 20
 _GROUP_PIECES = 1 << 10
+_MOST_HELD_ROWS = 1 << 16
 _VALUES_AT_ONCE = 1 << 14  # Parquet's default makes writing a sixth slower.
 _FORMULA = r"^(\s*[-+=@]|[\t\r])"
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 
 
 class Layout:
-    """Makes record batches of results. The first settles what the model leaves open."""
+    """Makes record batches of results. The first good row settles what the model leaves open."""
 
-    def __init__(self, runner: Runner, keep: Iterable[Any], binary: Collection[str] = ()) -> None:
+    def __init__(self, selection: Selection, keep: Iterable[Any], binary: Collection[str]) -> None:
         """`keep` has Arrow's fields. One from JSON is only a name, until values show its type."""
+        runner = selection.runner
         for name in binary:
             if name not in runner.outputs:
                 raise ValueError(f"no output {name!r}; {choices(name, runner.outputs, 'outputs')}")
@@ -50,11 +54,18 @@ class Layout:
             for name, kind in declared.items()
         ]
         fields = [pa.field(item, pa.string()) if isinstance(item, str) else item for item in keep]
+        self._outputs, self._keeps_bad_rows = list(declared), selection.keeps_bad_rows
         self.schema = pa.schema([*fields, *outputs])
+        if self._keeps_bad_rows:
+            nullable = [field.with_nullable(True) for field in self.schema]
+            self.schema = pa.schema([*nullable, (ERROR_COLUMN, pa.string())])
+        self._held: list[Part] = []
+        """Bad rows at the start, which wait for the types that a good one shows."""
+        self._held_rows = 0
 
     def reader(self, parts: Iterable[Part]) -> pa.RecordBatchReader:
         """Run the first batch, which settles the schema. Any error waits until it is read."""
-        rest = itertools.chain.from_iterable(map(self.tables, parts))
+        rest = itertools.chain(itertools.chain.from_iterable(map(self.tables, parts)), self.rest())
         try:
             first = list(itertools.islice(rest, 1))
         except Exception as error:
@@ -63,19 +74,72 @@ class Layout:
         return pa.RecordBatchReader.from_batches(self.schema, batches)
 
     def tables(self, part: Part) -> Iterator[pa.Table]:
-        """Yield the rows of `part` up to the first that does not fit the columns, and raise."""
-        return in_halves(lambda rows: self._table(part.of(rows)), range(part.row_count))
+        """Yield the rows of `part`. One that does not fit the columns is a bad row."""
+        is_all_bad = len(part.faults) == part.row_count
+        if is_all_bad and not self._is_settled and self._held_rows < _MOST_HELD_ROWS:
+            self._held.append(part)
+            self._held_rows += part.row_count
+            return
+        tables = self._fitted(part)
+        first = next(tables)
+        yield from self.rest()
+        yield first
+        yield from tables
+
+    def rest(self) -> Iterator[pa.Table]:
+        """Yield the rows that were held back."""
+        held, self._held = self._held, []
+        for part in held:
+            yield from self._fitted(part)
+
+    def causes_in(self, table: pa.Table) -> list[str]:
+        return table[ERROR_COLUMN].drop_null().to_pylist() if self._keeps_bad_rows else []
+
+    def _fitted(self, part: Part) -> Iterator[pa.Table]:
+        instead = functools.partial(self._misfit, part) if self._keeps_bad_rows else None
+        return in_halves(lambda rows: self._table(part.of(rows)), range(part.row_count), instead)
+
+    def _misfit(self, part: Part, rows: range, error: ValueError) -> pa.Table:
+        """Return a bad row, with those of its kept values that fit their columns."""
+        row = part.of(rows)
+        values = dict(row.kept)
+        for name in values:
+            try:
+                self._kept(name, row)
+            except ValueError:
+                values[name] = [None]
+        return self._table(Part(row.place, values, {}, faults=row.faults or {0: cause_of(error)}))
 
     def _table(self, part: Part) -> pa.Table:
         columns = {name: self._kept(name, part) for name in part.kept}
-        for name, value in part.results.items():
-            columns[name] = self._output(name, _column(value, name in part.whole), part)
+        outputs = {
+            name: self._output(name, _column(value, name in part.whole), part)
+            for name, value in part.results.items()
+        }
+        columns |= self._with_faults(outputs, part)
         if not self._is_settled:
             fields = [field.with_type(columns[field.name].type) for field in self.schema]
             self.schema, self._is_settled = pa.schema(fields), True
         if not columns:
             return pa.table([pa.nulls(part.row_count)], ["rows"]).select([])
         return pa.Table.from_arrays(list(columns.values()), schema=self.schema)
+
+    def _with_faults(self, outputs: dict[str, pa.Array], part: Part) -> dict[str, pa.Array]:
+        """Give each bad row null outputs, and add the column of causes, if there is one."""
+        count, bad = part.row_count, list(part.faults)
+        if not bad:
+            return outputs | (
+                {ERROR_COLUMN: pa.nulls(count, pa.string())} if self._keeps_bad_rows else {}
+            )
+        is_bad = np.zeros(count, bool)
+        is_bad[bad] = True
+        causes = _spread(pa.array(part.faults.values(), pa.string()), is_bad)
+        return {
+            name: _spread(outputs[name], ~is_bad)
+            if outputs
+            else pa.nulls(count, self.schema.field(name).type)
+            for name in self._outputs
+        } | {ERROR_COLUMN: causes}
 
     def loose_table(self, part: Part) -> pa.Table:
         """Return a table for a format with no types, where one part need not be like another."""
@@ -84,10 +148,10 @@ class Layout:
             for name, values in part.kept.items()
         }
         outputs = {name: _column(item, name in part.whole) for name, item in part.results.items()}
-        for name in self._single - part.whole:  # A spreadsheet has no use for a list of one.
+        for name in self._single.intersection(outputs) - part.whole:  # A list of one is no use.
             if isinstance(value := part.results[name], Tensor) and value.shape[1:] == (1,):
                 outputs[name] = outputs[name].flatten()
-        return pa.table(copied | outputs)
+        return pa.table(copied | self._with_faults(outputs, part))
 
     def _kept(self, name: str, part: Part) -> Any:
         values = part.kept[name]
@@ -118,6 +182,17 @@ class Layout:
             raise part.place.refusal(
                 with_fields(error, hint="binary"), f"output {name!r}"
             ) from None
+
+
+def _spread(values: pa.Array, has_value: Any) -> pa.Array:
+    """Return `values` at the places that have one, with nulls between."""
+    ends = np.cumsum(has_value)
+    if pa.types.is_list(values.type):  # A null list has no items, so none need to be moved.
+        offsets = pa.array(values.offsets.to_numpy()[np.append(0, ends)])
+        return pa.ListArray.from_arrays(
+            offsets, values.values, values.type, mask=pa.array(~has_value)
+        )
+    return values.take(pa.array(ends - 1, mask=~has_value))
 
 
 def _cell(value: object) -> str | None:
@@ -152,21 +227,25 @@ class GroupWriter(Writer):
         self._rows = self._bytes = 0
 
     def write(self, part: Part) -> None:
-        for table in self._layout.tables(part):
+        self._add(self._layout.tables(part))
+        if self._writer and self._file_bytes and self._file.tell() >= self._file_bytes:
+            self.finish()
+
+    def _add(self, tables: Iterable[pa.Table]) -> None:
+        for table in tables:
             if self._writer is None:
                 self._start()
             columns = list(map(_stored, table.columns, self._schema.types))
             self._waiting.append(stored := pa.table(columns, schema=self._schema))
             self._rows += len(stored)
             self._bytes += stored.nbytes
-            self.row_count += len(table)
+            self.count(len(table), self._layout.causes_in(table))
             is_large = self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES
             if is_large or len(self._waiting) >= _GROUP_PIECES:
                 self._flush()
-        if self._file_bytes and self._file.tell() >= self._file_bytes:
-            self.finish()
 
     def finish(self) -> None:
+        self._add(self._layout.rest())
         if self._writer is None and not self.row_count:
             self._start()
         if self._writer is not None:
@@ -235,7 +314,7 @@ class CsvWriter(Writer):
 
     def write(self, part: Part) -> None:
         self._write_table(self._layout.loose_table(part))
-        self.row_count += part.row_count
+        self.count(part.row_count, part.faults.values())
 
     def finish(self) -> None:
         if not self.row_count:

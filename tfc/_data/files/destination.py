@@ -6,7 +6,7 @@ import select
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -24,12 +24,18 @@ _RULES = Rules(flushes=False)
 class Writer(abc.ABC):
     """Writes results in one format."""
 
-    row_count = 0
+    row_count = bad_count = 0
+    first_cause = ""
     is_terminal = False
 
     @abc.abstractmethod
     def write(self, part: Part) -> None:
-        """Add each row that is written to `row_count`, also if a later one fails."""
+        """Write the rows and `count` them, also those before one that fails."""
+
+    def count(self, rows: int, causes: Collection[str]) -> None:
+        self.row_count += rows
+        self.bad_count += len(causes)
+        self.first_cause = self.first_cause or next(iter(causes), "")
 
     def finish(self) -> None:  # noqa: B027 - Lines need no ending.
         """Make what has been written a valid file."""

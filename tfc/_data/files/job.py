@@ -20,7 +20,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 from tqdm import tqdm
 
 from tfc import errors
-from tfc._data.columns import Place, failing_last
+from tfc._data.columns import BadRows, Place, failing_last
 from tfc._data.files import FileOptions, format_of, json_lines, path_of
 from tfc._data.files.destination import Writer, open_destination, open_folder
 from tfc._data.scoring import Part
@@ -199,7 +199,7 @@ def _open_one(
         return _Reader(lines.blocks(_open(file, stack)))
     stream = _open_stream(file, kind, selection, options, stack)
     try:
-        scorer, chunks = stream.bound(selection, options.batch_size)
+        scorer, chunks = stream.bound(selection, options.batch_size, BadRows())
     except REFUSALS as error:
         raise restated(error, f"{file}: " if is_one_of_many else "") from None
     return _Reader(map(scorer.parts, chunks), stream.fields(selection.keep), stream.row_count)
@@ -216,7 +216,7 @@ def _check_report(file: str, kind: str, selection: Selection, options: FileOptio
                 table, place = _open_stream(file, kind, selection, options, stack).first_columns()
         except ValueError:  # What cannot be read is reported when its turn comes.
             return
-    check_table(table, place)
+    check_table(table, BadRows(), place)
 
 
 def _open_stream(
@@ -272,7 +272,7 @@ def _open_writer(
         return json_lines.LineWriter(stack.enter_context(open_destination(path, target)))
     from tfc._data.arrow.writing import CsvWriter, GroupWriter, Layout
 
-    layout = Layout(selection.runner, reader.kept_fields or selection.keep, options.binary)
+    layout = Layout(selection, reader.kept_fields or selection.keep, options.binary)
     if path and is_folder:
         open_next = stack.enter_context(open_folder(path, ".parquet"))
         return GroupWriter(open_next, layout, kind, _PART_BYTES)
