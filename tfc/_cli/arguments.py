@@ -8,7 +8,7 @@ from typing import Any
 
 from tfc._cli import rows
 from tfc._formats.versions import __version__
-from tfc._optimize import DEFAULT_SECONDS
+from tfc._optimize import DEFAULT_SECONDS, DEFAULT_TOLERANCE, PRECISIONS
 
 DEFAULT_BATCH_SIZE = 256
 USES_OF_EXTRAS = {"serve": "tfc serve", "tables": "tfc run --rows, on any format but JSON Lines"}
@@ -230,6 +230,19 @@ def _add_optimize(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_SECONDS,
         metavar="S",
         help=f"the most seconds to search (default: {DEFAULT_SECONDS})",
+    )
+    add(
+        "--precision",
+        choices=PRECISIONS,
+        default=PRECISIONS[0],
+        help="also try bfloat16, which needs the extra [openvino] and an --input for each input",
+    )
+    add(
+        "--tolerance",
+        type=float,
+        metavar="SHARE",
+        help="the largest error on the inputs, as a share of each output's largest value "
+        f"(default for bfloat16: {DEFAULT_TOLERANCE})",
     )
 
 

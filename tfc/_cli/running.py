@@ -75,14 +75,19 @@ def _between_tensors(loaded: Loaded, fetches: Sequence[str]) -> Runner:
 
 
 if TYPE_CHECKING:
+    from tfc._optimize.judge import Accuracy
     from tfc._optimize.search import Optimized
 
 
 @contextmanager
-def sample_call(args: argparse.Namespace, runner: Runner) -> Iterator[dict[str, Any]]:
-    """Yield the inputs that were given, and generate the others."""
+def sample_call(
+    args: argparse.Namespace, runner: Runner, accuracy: "Accuracy | None" = None
+) -> Iterator[dict[str, Any]]:
+    """Yield the inputs that were given, and generate the others if `accuracy` allows that."""
     feeds = read_inputs(args.input, runner)
     missing = runner.required(feeds)
+    if accuracy:
+        accuracy.check(has_real_samples=not missing)
     for name, spec in missing.items():
         with naming_input(name, "; give one with --input"):
             value = feeds[name] = generate(spec, args.batch_size)
@@ -93,10 +98,11 @@ def sample_call(args: argparse.Namespace, runner: Runner) -> Iterator[dict[str, 
         raise restated(error, hint="real_data" if missing else None) from None
 
 
-def optimize_for(runner: Runner, feeds: Mapping[str, Any], seconds: float) -> "Optimized":
+def optimize_for(
+    runner: Runner, feeds: Mapping[str, Any], seconds: float, **options: Any
+) -> "Optimized":
     from tfc._optimize.search import optimize  # A plain bench should not wait for this.
 
     interrupts.prepare_progress_bars()
-    return optimize(
-        runner.taking(feeds) if isinstance(runner, OpenRunner) else runner, feeds, seconds
-    )
+    runner = runner.taking(feeds) if isinstance(runner, OpenRunner) else runner
+    return optimize(runner, feeds, seconds, **options)

@@ -211,16 +211,29 @@ class Signature(CallableBase):
         )
         return scores_of(selection, table, batch_size, binary, allow_totals)
 
-    def optimize(self, samples: object = None, *, seconds: float = DEFAULT_SECONDS) -> "Signature":
+    def optimize(
+        self,
+        samples: object = None,
+        *,
+        seconds: float = DEFAULT_SECONDS,
+        precision: Literal["float32", "bfloat16"] = "float32",
+        tolerance: float | None = None,
+    ) -> "Signature":
         """Return a signature with the same results, in the fastest form found in `seconds`.
 
         `samples` is the inputs of a typical call, or a list of such; by default one is generated.
         The result has its own copy of the variables and tables, and outlives the model. A
         signature that changes state is left as it is, and its `report` says so.
+
+        ``precision="bfloat16"`` also tries OpenVINO in that precision, and needs real `samples`.
+        `tolerance` is the largest error allowed on them, as a share of each output's largest
+        value. It is 0.01 for bfloat16 by default. Other routes must also agree to rounding.
         """
+        from tfc._optimize.judge import Accuracy
         from tfc._optimize.search import optimize
 
-        optimized, report = optimize(runner := runner_of(self), samples, seconds)
+        runner, accuracy = runner_of(self), Accuracy(precision, tolerance)
+        optimized, report = optimize(runner, samples, seconds, accuracy=accuracy)
         if optimized is runner:
             unchanged = self._derived(runner)
             unchanged._refusal = report

@@ -3,6 +3,10 @@
 from pathlib import Path
 
 DEFAULT_SECONDS = 60
+PRECISIONS = ("float32", "bfloat16")
+"""The first leaves the model's own as it is."""
+DEFAULT_TOLERANCE = 0.01
+"""For a lower precision."""
 RECORD_FILE = Path("assets.extra", "tfc_route.json")
 """Where a saved model keeps its chosen route."""
 MARK = "tfc_optimized"

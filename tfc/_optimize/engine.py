@@ -38,6 +38,11 @@ def open_written(written: WrittenGraph, config: Config) -> SessionCore:
 class Engine:
     """Runs a body. Arguments and results go by their places, which no pass changes."""
 
+    is_rough = False
+    """Whether it computes in a lower precision than the original."""
+    error = 0.0
+    """The largest that a judge has found, as a share of an output's largest value."""
+
     def __init__(self, body: Body, config: Config, *wrappers: Callable[[Run], Run]) -> None:
         written, self._wrappers = write_graph(body), wrappers
         self.core = open_written(written, config)

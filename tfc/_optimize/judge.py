@@ -1,17 +1,20 @@
 """Judges a route: whether it gives the original's results, and whether it is faster."""
 
 import math
+import numbers
 import textwrap
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import geometric_mean, median
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tfc import errors
 from tfc._formats.dtypes import Kind, kind_of
+from tfc._formats.suggest import quoted
+from tfc._optimize import DEFAULT_TOLERANCE, PRECISIONS
 from tfc._optimize.engine import Engine, Sample
 from tfc._optimize.ir import Body, UnsupportedError, rewritten
 from tfc._runtime.session import Config
@@ -34,6 +37,28 @@ _Call: TypeAlias = Callable[[], list[Tensor]]
 _Timer: TypeAlias = Callable[[], float]
 
 
+class Accuracy(NamedTuple):
+    """What the caller allows, with the meanings that `Signature.optimize` gives them."""
+
+    precision: str = PRECISIONS[0]
+    tolerance: float | None = None
+
+    def check(self, *, has_real_samples: bool) -> None:
+        """Refuse what makes no sense."""
+        precision, tolerance = self
+        if precision not in PRECISIONS:
+            raise ValueError(f"precision is one of {quoted(PRECISIONS)}, not {precision!r}")
+        if not isinstance(tolerance, numbers.Real | None) or isinstance(tolerance, bool):
+            raise TypeError(f"tolerance is a number, not {tolerance!r}")
+        if tolerance is not None and not 0 <= tolerance < math.inf:
+            raise ValueError(f"tolerance is a finite number from 0 up, not {tolerance}")
+        if precision != PRECISIONS[0] and not has_real_samples:
+            raise ValueError(
+                f"{precision} needs real samples of every input, since its error on generated ones "
+                "says nothing"
+            )
+
+
 class Judge:
     """Holds the samples, and the results that each route must give for them.
 
@@ -47,7 +72,9 @@ class Judge:
         config: Config,
         samples: Sequence[Sample],
         run_original: Callable[[Sample], list[Tensor]],
+        accuracy: Accuracy,
     ) -> None:
+        self.accuracy = accuracy
         self.samples, self._copy, self._config = samples, copy, config
         self.is_random = any(node.is_random for node in copy.all_nodes())
         self._results = [] if self.is_random else [*map(run_original, samples)]
@@ -59,7 +86,7 @@ class Judge:
             for call, expected in zip(
                 self._calls(engine, samples), self._due(samples), strict=True
             ):
-                check_agreement(call(), expected)
+                engine.error = max(engine.error, self._error_of(engine, call(), expected))
         except errors.Error as error:
             raise UnsupportedError(f"TensorFlow cannot run it: {first_line(error)}") from None
         return engine
@@ -67,6 +94,16 @@ class Judge:
     def timers(self, engine: Engine, samples: slice = _ALL) -> list[_Timer]:
         """Return, for each sample, a function that measures the seconds of its call."""
         return [partial(_seconds_of, call) for call in self._calls(engine, samples)]
+
+    def _error_of(self, engine: Engine, actual: list[Tensor], expected: list[Tensor]) -> float:
+        """Raise if it is too large. A tolerance loosens the check only for a lower precision."""
+        check_agreement(actual, expected, is_rough=engine.is_rough)
+        error, tolerance = max(map(_share_of_error, actual, expected)), self.accuracy.tolerance
+        if tolerance is None:
+            tolerance = DEFAULT_TOLERANCE if engine.is_rough else math.inf
+        if error > tolerance:
+            raise UnsupportedError(f"its error of {error:.2g} is over the tolerance, {tolerance:g}")
+        return error
 
     def _calls(self, engine: Engine, samples: slice) -> list[_Call]:
         return [
@@ -94,11 +131,14 @@ def first_line(error: Exception) -> str:
     return textwrap.shorten(line, _LONGEST_REASON, placeholder="...")
 
 
-def check_agreement(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+def check_agreement(
+    actual: Sequence[Tensor], expected: Sequence[Tensor], *, is_rough: bool = False
+) -> None:
+    """Raise UnsupportedError if they differ. Finite numbers may, if the route `is_rough`."""
     for ours, theirs in zip(actual, expected, strict=True):
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             raise UnsupportedError("its results have another shape than the original's")
-        if not _agree(ours, theirs):
+        if not _agree(ours, theirs, is_rough):
             raise UnsupportedError(
                 f"its results differ from the original's {_how_far(ours, theirs)}"
             )
@@ -117,11 +157,24 @@ def _how_far(ours: Tensor, theirs: Tensor) -> str:
     return f"by {error:.2g}, where the largest is {largest:.2g}"
 
 
-def _agree(ours: Tensor, theirs: Tensor) -> bool:
+def _share_of_error(ours: Tensor, theirs: Tensor) -> float:
+    """Return the largest error of finite numbers, as a share of the largest that was due."""
+    if (kind := kind_of(theirs.dtype)) not in (Kind.REAL, Kind.COMPLEX):
+        return 0
+    wide = float if kind is Kind.REAL else complex
+    is_finite = np.isfinite(expected := theirs.numpy().astype(wide))
+    actual, expected = ours.numpy().astype(wide)[is_finite], expected[is_finite]
+    error, largest = (float(np.abs(each).max(initial=0)) for each in (actual - expected, expected))
+    return error / largest if largest else math.inf if error else 0
+
+
+def _agree(ours: Tensor, theirs: Tensor, is_rough: bool) -> bool:
     if (kind := kind_of(theirs.dtype)) not in (Kind.REAL, Kind.COMPLEX):
         return bool(np.array_equal(ours.numpy(), theirs.numpy()))
     wide = float if kind is Kind.REAL else complex
     actual, expected = ours.numpy().astype(wide), theirs.numpy().astype(wide)
+    if is_rough:
+        return bool(np.allclose(actual, expected, 0, np.finfo(float).max, equal_nan=True))
     one = np.ones((), theirs.dtype.as_numpy_dtype).real
     tolerance = min(_ROUNDINGS * float(np.spacing(one)), _LOOSEST)
     # A result near zero is often a difference of large ones, and inherits their rounding.

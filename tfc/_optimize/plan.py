@@ -73,7 +73,9 @@ class Plan(NamedTuple):
             step.compile_regions(body)
         for step in steps:
             config = step.configured(config)
-        return Engine(body, config, *(step.wrapped for step in steps))
+        engine = Engine(body, config, *(step.wrapped for step in steps))
+        engine.is_rough = any(step.is_rough for step in steps)
+        return engine
 
 
 class Engines(NamedTuple):

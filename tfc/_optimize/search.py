@@ -19,7 +19,7 @@ from tfc._optimize.backends import BACKENDS, Backend, backend_named
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import Engine, Sample, Shapes
 from tfc._optimize.ir import Body, UnsupportedError, rewritten
-from tfc._optimize.judge import Judge, first_line, is_won, race
+from tfc._optimize.judge import Accuracy, Judge, first_line, is_won, race
 from tfc._optimize.passes.simplify import freeze
 from tfc._optimize.plan import Engines, Plan
 from tfc._optimize.report import ORIGINAL, Report, Trial
@@ -33,6 +33,7 @@ from tfc._runtime.tensor import Tensor
 
 _RUNS_IN_A_TRIAL = 3
 _SHARE_FOR_A_RACE = 0.1
+_EXACT = Accuracy()
 
 
 class Optimized(NamedTuple):
@@ -44,7 +45,11 @@ class Optimized(NamedTuple):
 
 
 def optimize(
-    runner: Runner, samples: object, seconds: float, forced: Container[str] | None = None
+    runner: Runner,
+    samples: object,
+    seconds: float,
+    forced: Container[str] | None = None,
+    accuracy: Accuracy = _EXACT,
 ) -> Optimized:
     """Search for `seconds`, with the arguments of `Signature.optimize`.
 
@@ -55,10 +60,11 @@ def optimize(
         raise TypeError(f"seconds is a number, not {seconds!r}")
     if not 0 < seconds <= math.inf:
         raise ValueError(f"seconds is a positive number, not {seconds}")
+    accuracy.check(has_real_samples=samples is not None)
     deadline = time.monotonic() + seconds
     runner.core.check_open()
     try:
-        core = _search(runner, samples, deadline, forced)
+        core = _search(runner, samples, deadline, forced, accuracy)
     except UnsupportedError as refusal:
         reason = f"it was left as it is, since {first_line(refusal)}"
         return Optimized(runner, Report([Trial(ORIGINAL, (), True, reason)]))
@@ -69,7 +75,11 @@ def optimize(
 
 
 def _search(
-    runner: Runner, given: object, deadline: float, forced: Container[str] | None
+    runner: Runner,
+    given: object,
+    deadline: float,
+    forced: Container[str] | None,
+    accuracy: Accuracy,
 ) -> FastCore:
     core, interface = runner.core, Interface.of(runner.graph, runner.spec)
     copy = core.part(interface) if isinstance(core, FastCore) else snapshot(core, interface)
@@ -80,7 +90,7 @@ def _search(
         resolved = core.resolve(feeds, interface.outputs, [])
         return resolved.run(tuple(sample.values()), core.extras(runner.timeout))
 
-    judge = Judge(copy, core.config, samples, run_original)
+    judge = Judge(copy, core.config, samples, run_original, accuracy)
     return _Search(copy, core.config, judge, deadline, forced).run(interface)
 
 
@@ -107,6 +117,7 @@ class _Search:
         self._by_shapes: dict[Shapes, Engine] = {}
         self._seconds = [timer() for timer in judge.timers(self._engine)]
         self._trials = {ORIGINAL: Trial(ORIGINAL, tuple(self._seconds), True, "")}
+        self._errors: dict[str, float] = {}
 
     def run(self, interface: Interface) -> FastCore:
         routes = [
@@ -118,6 +129,9 @@ class _Search:
                 self._attempt(name, trial)
         if self._name == ORIGINAL and not self._by_shapes:
             self._note(ORIGINAL, reason="no other route was faster")
+        for name, error in self._errors.items():
+            remarks = self._trials[name].reason, f"its error on the samples is {error:.2g}"
+            self._note(name, reason="; ".join(filter(None, remarks)))
         body, plan = self._body, self._plan
         if self._by_shapes:
             body, plan = self._base_body, self._base_plan
@@ -138,6 +152,8 @@ class _Search:
         for backend in BACKENDS:
             for name, step in backend_named(backend).candidates(backend, self._shapes).items():
                 yield name, partial(self._try_step, step)
+                if rough := step.in_precision(precision := self._judge.accuracy.precision):
+                    yield f"{name} in {precision}", partial(self._try_step, rough)
 
     def _attempt(self, name: str, trial: Callable[[str], None]) -> None:
         self._trials[name] = Trial(name, (None,) * len(self._seconds), False, "")
@@ -166,6 +182,8 @@ class _Search:
         self, name: str, body: Body, plan: Plan, *, is_groundwork: bool
     ) -> None:
         engine = self._judge.checked(body, partial(plan.engine, config=self._config))
+        if engine.is_rough or self._judge.accuracy.tolerance is not None:
+            self._errors[name] = engine.error
         if is_groundwork:
             self._base_body, self._base_plan = body, plan
         self._seconds = self._win_race(name, engine, slice(None))

@@ -63,6 +63,19 @@ class Backend:
         """Return the steps that a search should try, by their names in its report."""
         return {name: cls(name)}
 
+    def in_precision(self, precision: str) -> Self | None:
+        """Return the step that computes in `precision`, if that is lower and it can."""
+        return None
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether it computes in a lower precision than the original."""
+        return False
+
+    def as_available(self) -> Self | None:
+        """Return as much of a stored step as this machine can take."""
+        return self
+
     def check_worth_trying(self, body: Body, samples: Sequence[Shapes]) -> None:
         """Raise UnsupportedError if a trial could show no gain."""
 
