@@ -1,4 +1,4 @@
-/* From the system's dlfcn.h and malloc.h, for system.py. Read by cffi alone. */
+/* From the system's dlfcn.h, malloc.h and sys/mman.h, for system.py. Read by cffi alone. */
 
 typedef struct {
     const char *dli_fname;
@@ -13,3 +13,4 @@ void *dlsym(void *library, const char *name);
 int dladdr(const void *address, Dl_info *out);
 
 int malloc_trim(size_t pad);
+int madvise(void *start, size_t length, int advice);

@@ -40,6 +40,20 @@ def is_forked() -> bool: ...
 def settle_loans(*ignored: object) -> None:
     """Drop the lenders of all memory that TensorFlow has let go of."""
 
+def start_openvino(address_of: Callable[[str], int], /) -> None:
+    """Bind OpenVINO and TensorFlow's kernel API, and register the op. The next two need this."""
+
+def openvino_property(key: str, /) -> str: ...
+def compile_region(
+    network: bytes,
+    weights: bytes,
+    properties: tuple[tuple[str, bytes], ...],
+    ranges: tuple[tuple[float, float], ...],
+    by_rows: bool,
+    /,
+) -> tuple[int, object]:
+    """Return the number of a new region and its owner, or raise RuntimeError."""
+
 def prepare_feed(value: object, dtype: DType | None, label: str, /) -> Any:
     """Return a Tensor that TensorFlow can take as it is: `value` itself, if possible."""
 

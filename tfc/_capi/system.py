@@ -4,6 +4,7 @@ cffi's own ``dlopen`` cannot take every file name, and crashes when asked whethe
 loaded that is on the loader's path and is not.
 """
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from tfc._capi._declarations import ffi
 Handle: TypeAlias = Any
 
 _SWAP = 2  # Linux's RENAME_EXCHANGE, and macOS's RENAME_SWAP.
+_PAGE_OUT = 21  # Linux's MADV_PAGEOUT. Unlike MADV_DONTNEED, it can lose no data.
 
 _system = ffi.dlopen(None)
 _last_error = _system.dlerror  # Looking it up after a failure would clear the error.
@@ -63,6 +65,19 @@ def trim() -> None:
     """Give freed memory back to the system. After a model is freed, glibc would keep much of it."""
     if hasattr(_system, "malloc_trim"):
         _system.malloc_trim(0)
+
+
+def drop_mapped_pages(part: str) -> None:
+    """Free the memory of each read-only mapping with `part` in its path, until it is read again.
+
+    Only Linux lists the mappings.
+    """
+    with contextlib.suppress(FileNotFoundError):
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            span, permissions, *_ = line.split()
+            if os.fsencode(part) in line and permissions.startswith(b"r--"):
+                start, end = (int(address, 16) for address in span.split(b"-"))
+                _system.madvise(ffi.cast("void *", start), end - start, _PAGE_OUT)
 
 
 def exchange(first: Path, second: Path) -> bool:

@@ -39,7 +39,7 @@ class FastCore:
         engines: Engines,
         report: Report,
     ) -> None:
-        self.interface, self.body, self.config = interface, body, config
+        self.interface, self.body, self.config = interface, plan.settled(body), config
         self.graph, self.plan, self.report = interface.graph, plan, report
         self._engines = engines
         self._stoppable = plan.stoppable()

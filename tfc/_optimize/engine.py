@@ -46,6 +46,7 @@ class Engine:
     def __init__(self, body: Body, config: Config, *wrappers: Callable[[Run], Run]) -> None:
         written, self._wrappers = write_graph(body), wrappers
         self.core = open_written(written, config)
+        self.core.needs += [node.needs for node in body.nodes.values() if node.needs]
         self._arguments = [*map(written.graph.output, body.arguments)]
         self._results = [*map(written.graph.output, written.results)]
 

@@ -47,6 +47,16 @@ class Plan(NamedTuple):
         kept = (each for each in self.steps if step.role is None or each.role != step.role)
         return Plan((*kept, step))
 
+    def as_available(self) -> "Plan":
+        """Return as much of a stored plan as this machine can take."""
+        return Plan(tuple(filter(None, (step.as_available() for step in self.steps))))
+
+    def settled(self, body: Body) -> Body:
+        """Return the body to keep beside the engines, once those are built."""
+        for step in self.steps:
+            body = step.settled(body)
+        return body
+
     def stoppable(self) -> "Plan":
         """Return the part of it that can keep to a timeout."""
         return Plan(tuple(step for step in self.steps if step.can_be_stopped))
@@ -54,10 +64,11 @@ class Plan(NamedTuple):
     def engine(self, body: Body, config: Config, shapes: Shapes | None = None) -> Engine:
         """Return what runs the calls of `shapes`, or by default a call of any shapes."""
         steps = [
-            step
+            step.under(config)
             for step in self.steps
             if step.shapes in (None, shapes) and (shapes is None or step.serves_fixed_shapes)
         ]
+        steps = [step for step in steps if not any(step.name in s.supersedes for s in steps)]
         has_timeout = protos.parse("ConfigProto", config.to_proto()).operation_timeout_in_ms
         if has_timeout and not all(step.can_be_stopped for step in steps):
             raise UnsupportedError("it would ignore the timeout in the model's config")

@@ -124,9 +124,9 @@ def _portable(runner: Runner) -> tuple[WrittenGraph, SignatureSpec, bytes]:
 
 
 def _reopened(core: SessionCore, spec: SignatureSpec, record: Record) -> FastCore | None:
-    if record.platform == this_platform() and record.plan != Plan():
+    if record.platform == this_platform() and (plan := record.plan.as_available()) != Plan():
         with contextlib.suppress(errors.Error, UnsupportedError):
-            return _opened(core, spec, record)
+            return _opened(core, spec, record._replace(plan=plan))
     return None
 
 

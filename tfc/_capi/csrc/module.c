@@ -6,7 +6,7 @@
 Library lib;
 bool forked;
 
-static void *address_of(PyObject *resolve, const char *name)
+void *address_of(PyObject *resolve, const char *name)
 {
     PyObject *number = PyObject_CallFunction(resolve, "s", name);
     void *address = number ? PyLong_AsVoidPtr(number) : NULL;
@@ -70,6 +70,7 @@ static PyMethodDef functions[] = {
     {"borrow", tensor_borrow, METH_VARARGS, NULL},
     {"borrow_handle", handle_borrow, METH_VARARGS, NULL},
     {"call_together", call_together, METH_VARARGS, NULL},
+    {"compile_region", compile_region, METH_VARARGS, NULL},
     {"copy_to_device", handle_copy_to, METH_VARARGS, NULL},
     {"data_address", tensor_address, METH_VARARGS, NULL},
     {"eager_class", eager_class, METH_NOARGS, NULL},
@@ -78,10 +79,12 @@ static PyMethodDef functions[] = {
     {"is_forked", is_forked, METH_NOARGS, NULL},
     {"mark_forked", mark_forked, METH_NOARGS, NULL},
     {"missing_hooks", missing_hooks, METH_NOARGS, NULL},
+    {"openvino_property", openvino_property, METH_VARARGS, NULL},
     {"pack_strings", pack_strings, METH_VARARGS, NULL},
     {"prepare_feed", feed, METH_VARARGS, NULL},
     {"set_hook", set_hook, METH_VARARGS, NULL},
     {"settle_loans", settle, METH_VARARGS, NULL},
+    {"start_openvino", start_openvino, METH_O, NULL},
     {"unpack_strings", unpack_strings, METH_VARARGS, NULL},
     {"view", tensor_view, METH_VARARGS, NULL},
     {0},

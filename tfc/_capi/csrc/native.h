@@ -48,6 +48,8 @@ typedef struct {
 extern Library lib; /* filled before any ElementType exists */
 extern bool forked; /* TensorFlow's threads stayed behind in the parent process */
 
+void *address_of(PyObject *resolve, const char *name); /* what `resolve(name)` returns */
+
 /* hooks.c: the calls that go up into Python, to whatever is marked @native_hook. */
 
 #define HOOKS(X)                                                                                 \
@@ -279,6 +281,12 @@ PyObject *tensor_to_list(Tensor *tensor);
 
 PyObject *pack_strings(PyObject *module, PyObject *args);
 PyObject *unpack_strings(PyObject *module, PyObject *args);
+
+/* region.c */
+
+PyObject *start_openvino(PyObject *module, PyObject *resolve);
+PyObject *openvino_property(PyObject *module, PyObject *args);
+PyObject *compile_region(PyObject *module, PyObject *args);
 
 /* run.c, call.c, eager.c */
 

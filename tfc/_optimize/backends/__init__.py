@@ -16,6 +16,7 @@ from tfc._runtime.signature.runner import Run
 
 BACKENDS = {
     "folded": "folding:Folding",
+    "OpenVINO": "openvino:OpenVino",
     "oneDNN": "onednn:OneDnn",
     "row by row": "rows:RowByRow",
     "single-threaded": "executors:SingleThreaded",
@@ -49,6 +50,8 @@ class Backend:
 
     role: ClassVar[str | None] = None
     """A step takes the place of an earlier one with the same role."""
+    supersedes: ClassVar[frozenset[str]] = frozenset()
+    """The steps whose work it does by itself, which its engines go without."""
     is_groundwork: ClassVar[bool] = False
     """Whether later steps build on it even if it is no faster by itself."""
     can_be_stopped: ClassVar[bool] = True
@@ -79,6 +82,10 @@ class Backend:
     def check_worth_trying(self, body: Body, samples: Sequence[Shapes]) -> None:
         """Raise UnsupportedError if a trial could show no gain."""
 
+    def under(self, config: Config) -> Self:
+        """Return the step that builds an engine with this config."""
+        return self
+
     def prepared(self, body: Body) -> Body:
         """Return the body in other standard ops, for any shapes. `body` must not change."""
         return body
@@ -96,3 +103,7 @@ class Backend:
     def wrapped(self, run: Run) -> Run:
         """Return what stands in for each run of that session."""
         return run
+
+    def settled(self, body: Body) -> Body:
+        """Once the engines are built, free what calls seldom need, and return the body to keep."""
+        return body

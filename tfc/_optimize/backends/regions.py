@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ from tfc._optimize.ir import Body, Node, Ref
 from tfc._optimize.ir.node import is_opaque
 from tfc._optimize.ir.writing import infer_shapes, is_static
 
-_ShapeOf: TypeAlias = Callable[[Ref], PartialShape]
+ShapeOf: TypeAlias = Callable[[Ref], PartialShape]
 
 _IDLE = frozenset({"Const", "Identity", "NoOp"})
 _SHIFTS, _SCALES = frozenset({"Add", "AddV2", "Sub"}), frozenset({"Mul", "RealDiv"})
@@ -44,36 +44,34 @@ class Compiler(Backend, ABC):
         """Whether a constant becomes part of a region, rather than one of its inputs."""
         return True
 
-    def least_nodes(self, body: Body) -> int:
-        """Return the size from which a region with no loop or branch is worth compiling."""
-        return 1
+    def refused(self, body: Body, shape_of: ShapeOf) -> set[str]:
+        """Return the nodes that it cannot take for their shapes, or their places in the body."""
+        return set()
+
+    def is_worth_compiling(self, body: Body, nodes: Sequence[Node]) -> bool:
+        """Whether a region of these nodes may be faster than TensorFlow's kernels."""
+        return True
 
     def compile_regions(self, body: Body) -> None:
         shape_of, excluded = infer_shapes(body), left_to_grappler(body)
         for name in sorted(excluded):
             _state_shapes(body, name, shape_of, excluded)
         shape_of = infer_shapes(body) if excluded else shape_of
-        excluded |= {*body.arguments}
+        excluded |= {*body.arguments, *self.refused(body, shape_of)}
         while leaking := _leaking_lists(body, regions := _assign(self, body, shape_of, excluded)):
             excluded |= leaking
-        members, least_nodes = defaultdict(list), self.least_nodes(body)
-        for name, region in regions.items():
-            members[region].append(name)
         shapes: dict[Ref, PartialShape] = {}  # Of the results of the nodes compiled so far.
 
         def shape_now(ref: Ref) -> PartialShape:
             return shapes[ref] if ref in shapes else shape_of(ref)
 
-        for names in members.values():
-            nodes = [body.nodes[name] for name in names]
-            is_worth_it = len(nodes) >= least_nodes or any(node.functions for node in nodes)
-            if is_worth_it and not all(node.op in _IDLE for node in nodes):
-                moved = _replace(self, body, names, shape_now)
-                shapes |= {new: shape_of(old) for old, new in moved.items()}
+        for names in _worthwhile(self, body, regions):
+            moved = _replace(self, body, names, shape_now)
+            shapes |= {new: shape_of(old) for old, new in moved.items()}
 
 
 def _assign(
-    compiler: Compiler, body: Body, shape_of: _ShapeOf, excluded: set[str]
+    compiler: Compiler, body: Body, shape_of: ShapeOf, excluded: set[str]
 ) -> dict[str, int]:
     """Number the regions so that no path leaves one and comes back to it."""
     regions: dict[str, int] = {}
@@ -101,6 +99,33 @@ def _assign(
     return regions
 
 
+def _worthwhile(compiler: Compiler, body: Body, regions: dict[str, int]) -> list[list[str]]:
+    """Return the members of each region that is worth compiling.
+
+    A node of any other joins the region that alone reads it, which may need to see its value.
+    """
+    members, readers = defaultdict(list), defaultdict(set)
+    for name, region in regions.items():
+        members[region].append(body.nodes[name])
+    for name, node in body.nodes.items():
+        for source in node.sources:
+            readers[source].add(name)
+    chosen = {
+        region
+        for region, nodes in members.items()
+        if compiler.is_worth_compiling(body, nodes) and any(n.op not in _IDLE for n in nodes)
+    }
+    places = {name: region for name, region in regions.items() if region in chosen}
+    ends = {*body.effects, *(ref.node for ref in body.results)}
+    for name in (name for name in reversed(regions) if name not in places and name not in ends):
+        (place, *others) = {places.get(reader) for reader in readers[name]}
+        dtypes = (body.dtype(ref) for ref in body.nodes[name].inputs if body.value(ref) is None)
+        can_join = all(compiler.accepts(dtype, is_fixed=False) for dtype in dtypes)
+        if can_join and place is not None and not others:
+            places[name] = place
+    return [[name for name in regions if places.get(name) == region] for region in sorted(chosen)]
+
+
 def _leaking_lists(body: Body, regions: dict[str, int]) -> set[str]:
     """Return the nodes whose tensor lists are read outside: a compiler has its own form."""
     return {
@@ -111,9 +136,7 @@ def _leaking_lists(body: Body, regions: dict[str, int]) -> set[str]:
     }
 
 
-def _replace(
-    compiler: Compiler, body: Body, names: list[str], shape_of: _ShapeOf
-) -> dict[Ref, Ref]:
+def _replace(compiler: Compiler, body: Body, names: list[str], shape_of: ShapeOf) -> dict[Ref, Ref]:
     """Put one compiled node in the place of many, and return where their tensors went.
 
     Each leaves a NoOp behind, for whatever waits for it.
@@ -179,11 +202,15 @@ def _is_rewritten(op: str, inner: str, magnitudes: list[NDArray[Any]]) -> bool:
         return any((value == 1).all() for value in magnitudes)
     if {op, inner} <= _SHIFTS or {op, inner} <= _SCALES:
         # Moving a constant of a usual size changes only the rounding.
-        return any(value.max() > _USUAL or value.min() < 1 / _USUAL for value in magnitudes)
+        return any(value.max() > _USUAL or _is_tiny(value) for value in magnitudes)
     return False
 
 
-def _state_shapes(body: Body, name: str, shape_of: _ShapeOf, among: set[str]) -> None:
+def _is_tiny(magnitudes: NDArray[Any]) -> bool:
+    return bool(((magnitudes > 0) & (magnitudes < 1 / _USUAL)).any())
+
+
+def _state_shapes(body: Body, name: str, shape_of: ShapeOf, among: set[str]) -> None:
     """State the shapes that enter a node: Grappler needs them, and a region hides them."""
 
     def stated(ref: Ref) -> Ref:

@@ -29,7 +29,7 @@ class RowByRow(Backend):
             raise UnsupportedError("no sample has several rows")
 
     def prepared(self, body: Body) -> Body:
-        _check_rows_are_separate(body)
+        check_rows_are_separate(body)
         return body
 
     def wrapped(self, run: Run) -> Run:
@@ -64,7 +64,7 @@ class _RunOfEachRow:
         return self._whole.run(tensors, extras)
 
 
-def _check_rows_are_separate(body: Body) -> None:
+def check_rows_are_separate(body: Body) -> None:
     """Raise UnsupportedError unless each row of results comes from that row of the arguments."""
     if any(node.op == "IdentityN" and len(node.inputs) > 1 for node in body.all_nodes()):
         raise UnsupportedError("its IdentityN waits for what may fail only on a whole batch")

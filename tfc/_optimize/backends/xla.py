@@ -90,9 +90,10 @@ class Xla(Compiler):
         is_hidden = constant.is_weight and constant["dtype"] in _FLOATS
         return not (is_hidden or is_large_constant(constant))
 
-    def least_nodes(self, body: Body) -> int:
-        has_kernels = any("_kernel" in node.attrs for node in body.nodes.values())
-        return _LEAST_NODES_AMONG_KERNELS if has_kernels else 1
+    def is_worth_compiling(self, body: Body, nodes: Sequence[Node]) -> bool:
+        if len(nodes) >= _LEAST_NODES_AMONG_KERNELS or any(node.functions for node in nodes):
+            return True
+        return not any("_kernel" in node.attrs for node in body.nodes.values())
 
     def compile(self, region: Body, inputs: list[Ref]) -> Node:
         join_products(region)

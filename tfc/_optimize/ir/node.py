@@ -78,6 +78,7 @@ class Node:
         contents: The value of a constant or a variable, or the keys and values of a table.
         is_weight: Whether it is a constant that the original read or computed from a variable.
             No compiler may learn its value, since none could in the original; see `writing.py`.
+        needs: What must live as long as a session that runs it, such as its compiled code.
     """
 
     op: str
@@ -87,6 +88,7 @@ class Node:
     functions: Mapping[str, tuple["Body", ...]] = dataclasses.field(default_factory=dict)
     contents: tuple[Tensor, ...] = ()
     is_weight: bool = False
+    needs: object = None
 
     @classmethod
     def of(cls, op: str, /, *inputs: Ref, **attrs: object) -> Self:

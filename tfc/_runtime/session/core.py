@@ -56,6 +56,8 @@ class SessionCore:
         """The file that each of a model's tensors was fed as it was set up."""
         self.unset_variables: set[str] = set()
         """The reference variables that may have no value, which an error must then name."""
+        self.needs: list[object] = []
+        """What its kernels refer to, which it holds until it is closed."""
         self._settings = protos.parse("ConfigProto", config.to_proto())
         if overrides is not None:
             self._settings.MergeFrom(overrides)
@@ -192,6 +194,7 @@ class SessionCore:
     def close(self) -> None:
         with self._lock():
             self.raw.close()
+            self.needs.clear()
 
 
 def _map_nested(function: Callable[[Name], object], nested: Any, depth: int = 0) -> Any:

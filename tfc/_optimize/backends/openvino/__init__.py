@@ -1,0 +1,162 @@
+"""Has OpenVINO run the largest regions that it can run rightly, each as one op of TensorFlow's.
+
+`lowering.py` writes a region in OpenVINO's own format, by the rules in `arithmetic.py`, `layers.py`
+and `moving.py`. Its TensorFlow reader is not used, as that would decide what each op means.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Self
+
+from tfc._capi import openvino
+from tfc._capi.threads import note_start
+from tfc._formats import protos
+from tfc._formats.dtypes import DType
+from tfc._formats.graphs import reach
+from tfc._optimize.backends.folding import fold_scales, merge_padding
+from tfc._optimize.backends.openvino.compiling import compiled, release_sources
+from tfc._optimize.backends.openvino.layers import PRODUCTS
+from tfc._optimize.backends.openvino.lowering import can_lower, lower
+from tfc._optimize.backends.openvino.network import ELEMENTS, Network
+from tfc._optimize.backends.openvino.patterns import simplify
+from tfc._optimize.backends.openvino.rules import RULES
+from tfc._optimize.backends.regions import Compiler, ShapeOf
+from tfc._optimize.backends.rows import check_rows_are_separate
+from tfc._optimize.engine import Shapes
+from tfc._optimize.ir import Body, Node, Ref, UnsupportedError, rewritten
+from tfc._optimize.ir.writing import infer_shapes
+from tfc._optimize.passes.spill_weights import spill_weights
+from tfc._runtime.session import Config
+
+_LARGE_TABLE = 2**20
+"""TensorFlow looks rows up as quickly, and needs no copy of the table."""
+_LEAST_REUSE = 32
+"""If one row uses each weight this often, more rows at once would be no faster."""
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenVino(Compiler):
+    """Compiles for open shapes as the engine is built, so that no call waits for it."""
+
+    precision: str | None = None
+    """None is float32."""
+    threads: int | None = None
+    """For one run, or 0 for one on each core. It comes from the config, so no plan stores it."""
+
+    role = "kernels"
+    supersedes = frozenset({"folded"})
+    serves_fixed_shapes = False
+
+    def in_precision(self, precision: str) -> Self | None:
+        return dataclasses.replace(self, precision=precision) if precision == "bfloat16" else None
+
+    @property
+    def is_rough(self) -> bool:
+        return self.precision is not None
+
+    def as_available(self) -> Self | None:
+        try:
+            has_it = self.precision == "bfloat16" and "BF16" in _runtime().capabilities
+        except UnsupportedError:
+            return None
+        return self if has_it else dataclasses.replace(self, precision=None)
+
+    def check_worth_trying(self, body: Body, samples: Sequence[Shapes]) -> None:
+        if self.is_rough and "BF16" not in _runtime().capabilities:
+            raise UnsupportedError("this processor has no bfloat16")
+        _runtime()
+
+    def under(self, config: Config) -> Self:
+        wanted = protos.parse("ConfigProto", config.to_proto()).intra_op_parallelism_threads
+        return dataclasses.replace(self, threads=wanted or note_start(0).intra_op_threads)
+
+    def prepared(self, body: Body) -> Body:
+        _runtime()
+        if not any(node.op in PRODUCTS for node in body.nodes.values()):
+            raise UnsupportedError(_NOTHING)
+        return rewritten(body, simplify)
+
+    def compile_regions(self, body: Body) -> None:
+        super().compile_regions(body)
+        if not any(node.op == openvino.OP for node in body.nodes.values()):
+            raise UnsupportedError(_NOTHING)
+
+    def supports(self, body: Body, node: Node) -> bool:
+        table = body.value(node.inputs[0]) if node.op == "GatherV2" else None
+        return node.op in RULES and (table is None or table.size < _LARGE_TABLE)
+
+    def refused(self, body: Body, shape_of: ShapeOf) -> set[str]:
+        """Refuse also what neither follows from a product's values nor leads to such a node.
+
+        It would gain nothing, and may well compute with infinities, as buckets of positions do.
+        """
+        read = {*body.results, *(ref for node in body.nodes.values() for ref in node.inputs)}
+        able = {
+            name
+            for name, node in body.nodes.items()
+            if self.supports(body, node) and can_lower(body, name, shape_of, read)
+        }
+        readers = defaultdict(list)
+        for name in able:
+            for source in body.nodes[name].sources if body.nodes[name].op != "Shape" else ():
+                readers[source].append(name)
+        later = reach([n for n in able if body.nodes[n].op in PRODUCTS], readers.__getitem__)
+        return body.nodes.keys() - reach(later, lambda name: able & {*body.nodes[name].sources})
+
+    def accepts(self, dtype: DType, *, is_fixed: bool) -> bool:
+        return dtype in ELEMENTS
+
+    def is_worth_compiling(self, body: Body, nodes: Sequence[Node]) -> bool:
+        return any(node.op in PRODUCTS for node in nodes)
+
+    def compile(self, region: Body, inputs: list[Ref]) -> Node:
+        readers = region.reader_counts()
+        region.effects = [name for name in region.nodes if not readers[name]]
+        region = rewritten(region, fold_scales, merge_padding)
+        network, by_rows = _network_of(region)
+        found = compiled(network, self.threads or 0, self.precision, by_rows=by_rows)
+        types = {
+            "Tin": [region.dtype(Ref(name)) for name in region.arguments],
+            "Tout": [*map(region.dtype, region.results)],
+        }
+        node = Node.of(openvino.OP, *inputs, region=found.number, **types)
+        return node.replace(needs=found.owner)
+
+    def settled(self, body: Body) -> Body:
+        """OpenVINO has its own weights, so only a call that falls back reads those of the body."""
+        release_sources()
+        return rewritten(body, spill_weights)
+
+
+_NOTHING = "it has no convolution or product that OpenVINO can take"
+
+
+def _runtime() -> openvino.Runtime:
+    try:
+        return openvino.runtime()
+    except openvino.OpenVinoError as error:
+        raise UnsupportedError(str(error)) from None
+
+
+def _network_of(region: Body) -> tuple[Network, bool]:
+    """Return the network, and whether it is for one row.
+
+    Where only the number of rows is open, one row's network has fixed shapes. Those are faster,
+    and its tensors stay in the processor's cache however large the batch is.
+    """
+    shape_of = infer_shapes(region)
+    shapes = [shape_of(Ref(name)) or () for name in region.arguments]
+    if all(shape[:1] == (None,) and None not in shape[1:] for shape in shapes):
+        network = lower(region, shape_of, for_one_row=True)
+        if network.products >= _LEAST_REUSE * network.weights_read and _has_separate_rows(region):
+            return network, True
+    return lower(region, shape_of), False
+
+
+def _has_separate_rows(region: Body) -> bool:
+    try:
+        check_rows_are_separate(region)
+    except UnsupportedError:
+        return False
+    return True

@@ -1,0 +1,103 @@
+"""Turns a region into a network, by the rules of its ops. The same rules say what it may hold."""
+
+from collections.abc import Container, Sequence
+
+from tfc._formats.protos import PartialShape
+from tfc._optimize.backends.openvino.moving import MAY_GIVE_NOTHING
+from tfc._optimize.backends.openvino.network import ELEMENTS, Network, Value, need
+from tfc._optimize.backends.openvino.patterns import Fusion, fusion_at
+from tfc._optimize.backends.openvino.rules import RULES
+from tfc._optimize.backends.regions import ShapeOf
+from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
+
+_MOST_AXES = 6
+_TAKING_MASKS = frozenset({"Add", "AddV2", "Identity", "Select", "SelectV2", "Softmax"})
+"""Only these may be given minus infinity."""
+
+
+def can_lower(body: Body, name: str, shape_of: ShapeOf, read: Container[Ref]) -> bool:
+    """Tell whether a node's rule takes it, whatever values it is given. `read` tensors count."""
+    node, net = body.nodes[name], Network()
+    outputs = [Ref(name, port) for port in range(len(node.outputs))]
+    if node.op not in RULES or not all(body.dtype(ref) in ELEMENTS for ref in _operands(node)):
+        return False
+    if not all(dtype in ELEMENTS for dtype in node.dtypes):
+        return False
+    try:
+        given = {
+            ref: _constant(body, ref) or net.parameter(body.dtype(ref), _ranked(shape_of(ref)))
+            for ref in _operands(node)
+        }
+        results = _lower_node(net, body, name, [given[ref] for ref in _operands(node)], shape_of)
+    except UnsupportedError:
+        return False
+    return not any(ref in read for ref in outputs[len(results) :])
+
+
+def lower(region: Body, shape_of: ShapeOf, *, for_one_row: bool = False) -> Network:
+    """Return the network of a region. `for_one_row` fixes the first axis of its inputs at one."""
+    net, values = Network(), dict[Ref, Value]()
+    for ref in map(Ref, region.arguments):
+        shape = _ranked(shape_of(ref))
+        values[ref] = net.parameter(region.dtype(ref), (1, *shape[1:]) if for_one_row else shape)
+    for name, fusion in _schedule(region):
+        refs = fusion.inputs if fusion else _operands(region.nodes[name])
+        inputs = [values.get(ref) or values.setdefault(ref, _known(region, ref)) for ref in refs]
+        results = _lower_node(net, region, name, inputs, shape_of, fusion)
+        values |= {Ref(name, port): value for port, value in enumerate(results)}
+        for value in results if name in region.effects else ():
+            net.require_elements(value)  # Nothing reads it, but its shapes may be wrong.
+    net.finish([(values.get(r) or _known(region, r), region.dtype(r)) for r in region.results])
+    return net
+
+
+def _schedule(region: Body) -> list[tuple[str, Fusion | None]]:
+    """Return the nodes in order, but for those that are needed only inside a fusion."""
+    needed = {*region.effects, *(ref.node for ref in region.results)}
+    steps = []
+    for name, node in reversed([*region.in_order()]):
+        if name in needed and node.op not in ("Const", "Placeholder"):
+            steps.append((name, fusion := fusion_at(region, name)))
+            needed.update(ref.node for ref in (fusion.inputs if fusion else node.inputs))
+    return steps[::-1]
+
+
+def _lower_node(
+    net: Network,
+    body: Body,
+    name: str,
+    inputs: Sequence[Value],
+    shape_of: ShapeOf,
+    fusion: Fusion | None = None,
+) -> list[Value]:
+    node = body.nodes[name]
+    for value in inputs if fusion or node.op not in _TAKING_MASKS else ():
+        net.require_finite(value)
+    given = fusion.lower(net, *inputs) if fusion else RULES[node.op](net, node, *inputs)
+    results = []
+    for port, value in enumerate(given if isinstance(given, list) else [given]):
+        shape = _ranked(shape_of(Ref(name, port)))
+        if value.bounds.source is value.source:
+            value.bounds.rank = len(shape)
+        results.append(value := value.replace(shape=shape))
+        if node.op in MAY_GIVE_NOTHING:
+            net.require_elements(value)
+    return results
+
+
+def _operands(node: Node) -> tuple[Ref, ...]:
+    """The rest of an Assert's inputs are for its message, which the plain graph gives."""
+    return node.inputs[:1] if node.op == "Assert" else node.inputs
+
+
+def _ranked(shape: PartialShape) -> tuple[int | None, ...]:
+    need(shape is not None and len(shape) <= _MOST_AXES and 0 not in shape)
+    return tuple(shape or ())
+
+
+def _constant(body: Body, ref: Ref) -> Value | None:
+    return None if body.value(ref) is None else _known(body, ref)
+
+
+def _known(body: Body, ref: Ref) -> Value:
+    return Value.constant(body.value(ref))

@@ -1,0 +1,247 @@
+"""The rules of the ops that measure, make, rearrange or pick elements, and compute none."""
+
+import numpy as np
+
+from tfc._optimize.backends.openvino.arithmetic import axes_of
+from tfc._optimize.backends.openvino.network import (
+    ARRAY_TYPES,
+    EXACT,
+    INTEGER,
+    LONGEST,
+    Network,
+    Operand,
+    Port,
+    Value,
+    need,
+)
+from tfc._optimize.backends.openvino.rules import rule
+from tfc._optimize.ir import Node
+
+MAY_GIVE_NOTHING = frozenset({"Range", "Slice", "SplitV", "StridedSlice"})
+"""These may make an empty tensor of one that is not."""
+
+
+def _rearranged(x: Value, port: Port, is_channels_first: bool = False) -> Value:
+    """Return a value that has all the elements of `x`, and no others."""
+    bounds = _among([x], port).bounds if x.is_constant else x.bounds
+    return Value(port, x.kind, x.shape, bounds, is_channels_first, x.made_by)
+
+
+def _among(sources: list[Value], port: Port, is_channels_first: bool = False) -> Value:
+    """Return a value whose elements all come from `sources`."""
+    low, high = min(x.low for x in sources), max(x.high for x in sources)
+    first = sources[0]
+    value = Value.of(port, first.kind, first.shape, low, high, is_channels_first)
+    return value.replace(made_by=first.made_by)
+
+
+def _sizes(net: Network, sizes: Value) -> Value:
+    need(sizes.rank == 1 and sizes.shape[0])
+    net.require(sizes, 1, LONGEST)
+    return sizes
+
+
+@rule("Identity PreventGradient Snapshot StopGradient")
+def _identity(net: Network, node: Node, x: Value) -> Value:
+    return x
+
+
+@rule("IdentityN NoOp")
+def _identities(net: Network, node: Node, *values: Value) -> list[Value]:
+    return [*values]
+
+
+@rule("Assert")
+def _assert(net: Network, node: Node, condition: Value) -> list[Value]:
+    need(condition.rank == 0)
+    net.require_true(condition, 0)
+    return []
+
+
+@rule("EnsureShape")
+def _ensure_shape(net: Network, node: Node, x: Value) -> Value:
+    wanted = x.shape if node["shape"] is None else node["shape"]
+    need(len(wanted) == x.rank)
+    for axis, size in enumerate(wanted):
+        if size is not None:
+            net.require_equal(net.size_of(x, axis), Value.constant([size]))
+    return x
+
+
+@rule("Shape")
+def _shape(net: Network, node: Node, x: Value) -> Value:
+    need(x.rank)
+    return net.shape_of(x)
+
+
+@rule("Reshape")
+def _reshape(net: Network, node: Node, x: Value, sizes: Value) -> Value:
+    need(sizes.rank == 1 and sizes.shape[0] is not None)
+    return _rearranged(x, net.layer("Reshape", x, sizes, special_zero=False))
+
+
+@rule("ExpandDims")
+def _expand_dims(net: Network, node: Node, x: Value, axis: Value) -> Value:
+    place = axis.array.item() % (x.rank + 1)
+    if x.is_channels_first and 0 < place < x.rank:
+        return _rearranged(x, net.layer("Unsqueeze", x.source, [place + 1]), True)
+    return _rearranged(x, net.layer("Unsqueeze", x, [place]))
+
+
+@rule("Squeeze")
+def _squeeze(net: Network, node: Node, x: Value) -> Value:
+    given = node["squeeze_dims"] or [axis for axis, size in enumerate(x.shape) if size == 1]
+    axes = axes_of(x, Value.constant(np.array(given, int)))
+    for axis in axes:  # OpenVINO would keep one that has another size.
+        net.require_equal(net.size_of(x, axis), Value.constant([1]))
+    if x.is_channels_first and {0, x.rank - 1}.isdisjoint(axes):
+        port = net.layer("Squeeze", x.source, [*map(x.held_axis, axes)])
+        return _rearranged(x, port, x.rank - len(axes) > 2)
+    return _rearranged(x, net.layer("Squeeze", x, axes))
+
+
+@rule("Transpose")
+def _transpose(net: Network, node: Node, x: Value, order: Value) -> Value:
+    need(x.rank and sorted(axes := order.array.tolist()) == [*range(x.rank)])
+    return _rearranged(x, net.layer("Transpose", x.source, [*map(x.held_axis, axes)]))
+
+
+@rule("ConcatV2")
+def _concat(net: Network, node: Node, *operands: Value) -> Value:
+    *parts, axis = operands
+    need(len({part.rank for part in parts}) == 1)
+    model = max(parts, key=lambda part: part.is_channels_first)
+    is_first = model.is_channels_first
+    inputs = [net.channels_first(part, part.rank) if is_first else part for part in parts]
+    port = net.layer("Concat", *inputs, axis=model.held_axis(axis.array.item()))
+    return _among(parts, port, is_first)
+
+
+@rule("Pack")
+def _pack(net: Network, node: Node, *parts: Value) -> Value:
+    axis = node["axis"] % (parts[0].rank + 1)
+    slices = (net.layer("Unsqueeze", part, [axis]) for part in parts)
+    return _among([*parts], net.layer("Concat", *slices, axis=axis))
+
+
+def _pieces(net: Network, x: Value, axis: int, count: int) -> list[Port]:
+    port = net.layer("Split", x.source, x.held_axis(axis), outputs=count, num_splits=count)
+    return [Port(port.layer, place) for place in range(count)]
+
+
+@rule("Split")
+def _split(net: Network, node: Node, axis: Value, x: Value) -> list[Value]:
+    count, size = node["num_split"], x.shape[place := axis.array.item()]
+    need(size and size % count == 0)
+    return [_among([x], port, x.is_channels_first) for port in _pieces(net, x, place, count)]
+
+
+@rule("SplitV")
+def _split_unevenly(net: Network, node: Node, x: Value, sizes: Value, axis: Value) -> list[Value]:
+    count, place = node["num_split"], axis.array.item()
+    need(x.shape[place] and sizes.is_constant)
+    port = net.layer("VariadicSplit", x.source, x.held_axis(place), sizes, outputs=count)
+    return [_among([x], Port(port.layer, i), x.is_channels_first) for i in range(count)]
+
+
+@rule("Unpack")
+def _unpack(net: Network, node: Node, x: Value) -> list[Value]:
+    need(x.shape[axis := node["axis"]] == node["num"])
+    return [_among([x], net.layer("Gather", x, place, axis)) for place in range(node["num"])]
+
+
+@rule("GatherV2")
+def _gather(net: Network, node: Node, x: Value, indices: Value, axis: Value) -> Value:
+    """OpenVINO gives zeros for an index past the end, and counts a negative one from there."""
+    need(node["batch_dims"] == 0 and -x.rank <= (place := axis.array.item()) < x.rank)
+    net.require(indices, 0, min(x.shape[place] or EXACT, EXACT) - 1)
+    if x.shape[place] is None:
+        is_inside = net.layer("Less", indices, net.size_of(x, place))
+        net.require_true(is_inside, max(indices.rank, 1))
+    return _among([x], net.layer("Gather", x, indices, place))
+
+
+@rule("StridedSlice")
+def _strided_slice(net: Network, node: Node, x: Value, *operands: Value) -> Value:
+    begin, end, strides = operands
+    need(begin.shape == end.shape == strides.shape and strides.rank == 1 and strides.array.all())
+    count = len(strides.array)
+    masks = {
+        f"{name}_mask": [node[f"{name}_mask"] >> place & 1 for place in range(count)]
+        for name in ("begin", "end", "new_axis", "shrink_axis", "ellipsis")
+    }
+    new, shrunk, dots = (masks[f"{name}_mask"] for name in ("new_axis", "shrink_axis", "ellipsis"))
+    need(all(sum(flags) <= 1 for flags in zip(new, shrunk, dots, strict=True)))
+    for place in np.flatnonzero(shrunk):  # OpenVINO would take the nearest index that exists.
+        is_late = any(dots[:place])
+        axis = -new[place:].count(0) if is_late else new[:place].count(0)
+        index = int(begin.array[place])
+        need(strides.array[place] > 0 and not masks["begin_mask"][place])
+        net.require(net.size_of(x, axis), index + 1 if index >= 0 else -index, LONGEST)
+    return _among([x], net.layer("StridedSlice", x, begin, end, strides, outputs=1, **masks))
+
+
+@rule("Slice")
+def _slice(net: Network, node: Node, x: Value, begin: Value, sizes: Value) -> Value:
+    """OpenVINO cuts a slice short where TensorFlow refuses it."""
+    need(x.rank and begin.shape == sizes.shape == (x.rank,))
+    net.require(begin, 0, EXACT // 2)
+    net.require(sizes, -1, EXACT // 2)
+    whole = net.shape_of(x)
+    net.require_within(whole, EXACT)
+    is_open = net.layer("Equal", sizes, -1)
+    end = net.layer("Select", is_open, whole, net.layer("Add", begin, sizes))
+    net.require_true(net.layer("LessEqual", end, whole), 1)
+    return _among([x], net.layer("Slice", x, begin, end, [1] * x.rank))
+
+
+@rule("MirrorPad Pad PadV2")
+def _pad(net: Network, node: Node, x: Value, margins: Value, *filling: Value) -> Value:
+    need(x.rank and margins.shape == (x.rank, 2) and margins.array.min() >= 0)
+    order = np.argsort([*map(x.held_axis, range(x.rank))])
+    inputs: list[Operand] = [x.source, *margins.array[order].T]
+    if node.op != "MirrorPad":
+        (element,) = filling or [Value.constant(ARRAY_TYPES[x.kind](0))]
+        need(element.array.shape == ())
+        port = net.layer("Pad", *inputs, element, pad_mode="constant")
+        return _among([x, element], port, x.is_channels_first)
+    mode = node["mode"].decode().lower()
+    for axis, margin in enumerate(margins.array.max(1).tolist()):
+        net.require(net.size_of(x, axis), margin + (mode == "reflect"), LONGEST)
+    return _rearranged(x, net.layer("Pad", *inputs, pad_mode=mode), x.is_channels_first)
+
+
+@rule("Tile")
+def _tile(net: Network, node: Node, x: Value, counts: Value) -> Value:
+    need(counts.shape == (x.rank,))
+    return _rearranged(x, net.layer("Tile", x, _sizes(net, counts)))
+
+
+@rule("BroadcastTo Fill")
+def _broadcast(net: Network, node: Node, *operands: Value) -> Value:
+    x, sizes = operands[::-1] if node.op == "Fill" else operands
+    need(node.op != "Fill" or x.rank == 0)
+    return _rearranged(x, net.layer("Broadcast", x, _sizes(net, sizes), mode="numpy"))
+
+
+@rule("OnesLike ZerosLike")
+def _filled_like(net: Network, node: Node, x: Value) -> Value:
+    element = Value.constant(ARRAY_TYPES[x.kind](node.op == "OnesLike"))
+    need(x.rank)
+    return _among([element], net.layer("Broadcast", element, net.shape_of(x), mode="numpy"))
+
+
+@rule("Range")
+def _range(net: Network, node: Node, start: Value, limit: Value, step: Value) -> Value:
+    need(start.kind == INTEGER and start.rank == limit.rank == 0 and step.array != 0)
+    for end in (start, limit):
+        net.require_within(end, EXACT)
+    return _among([start, limit], net.layer("Range", start, limit, step, output_type=INTEGER))
+
+
+@rule("DepthToSpace SpaceToDepth")
+def _shuffle_pixels(net: Network, node: Node, x: Value) -> Value:
+    need(node["data_format"] == b"NHWC" and x.rank == 4 and x.shape[-1])
+    images = net.channels_first(x, 4)
+    port = net.layer(node.op, images, block_size=node["block_size"], mode="blocks_first")
+    return _rearranged(x, port, is_channels_first=True)
