@@ -28,7 +28,6 @@ def touch(folder, names):
         ("m.onnx", "m.onnx", "ONNX"),
         ("m.pt", "m.pt", "PyTorch"),
         ("m/model.json m/group1-shard1of1.bin", "m", r"TensorFlow\.js"),
-        ("m.tar.gz", "m.tar.gz", "Unpack it"),
         ("m/saved_model.cpb", "m", "chunked"),
         ("m/checkpoint", "m", r"a checkpoint.*tf\.saved_model\.save"),
         ("ckpt-1.index", "ckpt-1", "a checkpoint"),
@@ -77,8 +76,8 @@ def test_a_folder_with_no_model_points_to_those_nearby(tmp_path, files, path, hi
         tfc.load(tmp_path / path)
 
 
-def test_a_url_is_not_fetched():
-    with pytest.raises(FileNotFoundError, match="Only local models"):
+def test_an_unknown_scheme_is_named():
+    with pytest.raises(ValueError, match=r"must start with s3://.*not scheme://"):
         tfc.load("scheme://bucket/model")
 
 

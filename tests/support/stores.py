@@ -2,9 +2,14 @@
 
 import contextlib
 import json
+import math
 import os
+import re
+import select
 import socket
+import socketserver
 import subprocess
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -116,10 +121,12 @@ def running_s3(folder):
         "s3.localSocket": "s3.sock",
         "s3.port.iceberg": 0,
     }
+    # For 15 s after its start, a write that needs a second volume would wait.
+    settings = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
     command = [WEED, "server", *(f"-{name}={value}" for name, value in flags.items())]
     with (
         (log := folder / "log").open("wb") as file,
-        subprocess.Popen(command, cwd=folder, env={}, stdout=file, stderr=file) as process,
+        subprocess.Popen(command, cwd=folder, env=settings, stdout=file, stderr=file) as process,
     ):
         try:
             yield _once_ready(S3(ports["s3.port"]), process, log)
@@ -147,3 +154,43 @@ def _once_ready(s3, process, log):
             return s3
         time.sleep(0.1)
     raise AssertionError(f"SeaweedFS did not start:\n{log.read_text()}")
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """The network between a client and the server on `port`, which a test can break."""
+
+    daemon_threads = True
+
+    def __init__(self, port):
+        super().__init__((HOST, 0), _Relaying)
+        self.port, self.endpoint = port, f"http://{HOST}:{self.server_address[1]}"
+        self.is_down = False
+        self.most_bytes = math.inf
+        """How much a connection may bring back before it is cut."""
+        self.requests = []
+
+
+class _Relaying(socketserver.BaseRequestHandler):
+    def handle(self):
+        relay, client, sent = self.server, self.request, 0
+        with contextlib.suppress(OSError), socket.create_connection((HOST, relay.port)) as server:
+            while True:
+                source = select.select([client, server], [], [])[0][0]
+                if not (data := source.recv(4096)) or relay.is_down:
+                    return
+                if source is client:
+                    relay.requests += re.findall(r"^\w+ \S+(?= HTTP/)", data.decode("latin-1"))
+                elif (sent := sent + len(data)) > relay.most_bytes:
+                    return
+                (server if source is client else client).sendall(data)
+
+
+@contextlib.contextmanager
+def in_background(server):
+    """Run a server of the standard library for the length of the block."""
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

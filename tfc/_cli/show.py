@@ -25,6 +25,7 @@ from tfc._formats.description.composite_inputs import whole_inputs
 from tfc._formats.description.specs import likely_signature
 from tfc._formats.dtypes import BY_CODE
 from tfc._formats.graphs import WITH_DEFAULT, find_ends
+from tfc._formats.location import Location
 from tfc._formats.suggest import choices
 from tfc._model.objects.object_graph import ObjectGraph
 
@@ -41,9 +42,10 @@ Report: TypeAlias = dict[str, Any]
 
 
 def main(args: argparse.Namespace) -> None:
-    if prefix := _prefix_without_graph(args.model):
+    args.model = Location.of(args.model)
+    if prefix := _prefix_without_graph(args.model.local()):
         if args.signature is not None or args.tags:
-            raise ValueError(f"{args.model} is a checkpoint, which has no signatures or tags")
+            raise ValueError(f"{args.model.uri} is a checkpoint, which has no signatures or tags")
         listing = {"format": "checkpoint", **_tensors(prefix)}
         print(json.dumps(listing, indent=2) if args.json else _tensors_text(listing))
         return
@@ -92,7 +94,7 @@ def _chosen(found: list[Stored], args: argparse.Namespace) -> list[Stored]:
 def _graph(stored: Stored, args: argparse.Namespace, needs_tags: bool) -> Report:
     description, graph_def = stored
     tags = f", tags={list(description.tags)}" if needs_tags else ""
-    loading = f"import tfc\nmodel = tfc.load({str(args.model)!r}{tags})\n"
+    loading = f"import tfc\nmodel = tfc.load({args.model.uri!r}{tags})\n"
     is_exported = description.format == "saved_model" and bool(description.signatures)
     placeholders, outputs = ([], []) if is_exported else find_ends(graph_def)
     optional = {node.name for node in placeholders if node.op == WITH_DEFAULT}

@@ -53,6 +53,13 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("tfc", appauthor=False).expanduser()
 
 
+def bytes_setting(variable: str, default: int) -> int:
+    """Return the number of bytes that an environment variable sets."""
+    if not (text := os.environ.get(variable) or str(default)).isdecimal():
+        raise ValueError(f"{variable} is a whole number of bytes, not {text!r}")
+    return int(text)
+
+
 def installs_folder() -> Path:
     """Return the part of the cache that is in this release's format."""
     return cache_folder() / f"v{FORMAT}"

@@ -18,7 +18,7 @@ from tfc._formats.graphs import node_of
 from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 
-_STATE_FILE = "checkpoint"
+STATE_FILE = "checkpoint"
 _SUFFIX = r"(?<=.)(\.index|\.meta|(\.data)?-[\d?]{5}-of-\d{5})$"
 _OLD_SHARDS = f"-{5 * '[0-9]'}-of-{5 * '[0-9]'}"
 
@@ -26,6 +26,11 @@ _OLD_SHARDS = f"-{5 * '[0-9]'}-of-{5 * '[0-9]'}"
 def with_suffix(prefix: Path, suffix: str) -> Path:
     """Append `suffix`. `Path.with_suffix` would drop the end of ``model.ckpt-1000``."""
     return Path(f"{prefix}{suffix}")
+
+
+def without_suffix(name: str) -> str:
+    """Return the prefix, given it or the name of one of its files."""
+    return re.sub(_SUFFIX, "", name)
 
 
 def old_format_files(prefix: Path) -> list[Path]:
@@ -64,11 +69,11 @@ def find_prefix(path: Path) -> Path | None:
         ValueError: The folder has several, and does not say which is the latest.
     """
     path = path.absolute()
-    if path.name == _STATE_FILE and path.is_file() and not _exists(path):
+    if path.name == STATE_FILE and path.is_file() and not _exists(path):
         path = path.parent
     if path.is_dir() and not with_suffix(path, ".index").is_file():
         return _prefix_in(path)
-    prefix = Path(re.sub(_SUFFIX, "", str(path)))
+    prefix = Path(without_suffix(str(path)))
     if prefix == path and path.is_file() and not with_suffix(path, ".index").is_file():
         return (
             path if sorted_table.is_table(path) else None
@@ -80,9 +85,9 @@ def _prefix_in(folder: Path) -> Path | None:
     if _exists(variables := folder / "variables" / "variables"):
         return variables
     files = (file for pattern in ("*.index", "*.meta", "*.ckpt") for file in folder.glob(pattern))
-    names = sorted({re.sub(_SUFFIX, "", file.name) for file in files if file.is_file()})
-    if (state := folder / _STATE_FILE).is_file():
-        recorded = re.sub(_SUFFIX, "", _latest_in(state))
+    names = sorted({without_suffix(file.name) for file in files if file.is_file()})
+    if (state := folder / STATE_FILE).is_file():
+        recorded = without_suffix(latest_in(state.read_bytes(), str(state)))
         # The folder may have been copied, even from Windows, so its own files come first.
         here = folder / PureWindowsPath(recorded).name
         places = (
@@ -99,9 +104,10 @@ def _prefix_in(folder: Path) -> Path | None:
     return folder / names[0] if names else None
 
 
-def _latest_in(state: Path) -> str:
+def latest_in(data: bytes, state: str) -> str:
+    """Return the checkpoint that is named by `data`, from the ``checkpoint`` file at `state`."""
     try:
-        text = state.read_text(encoding="utf-8-sig")
+        text = data.decode("utf-8-sig")
         latest: str = protos.parse_text(
             "CheckpointState", text, skip_unknown=True
         ).model_checkpoint_path

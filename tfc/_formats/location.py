@@ -5,16 +5,24 @@ has, wherever and whenever they were written.
 """
 
 import contextlib
+import dataclasses
+import errno
 import glob
 import hashlib
 import os
+import re
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
+from urllib.parse import unquote
 
+from tfc._formats import archives, fetching
+from tfc._formats.model_cache import Copy, models_folder
 from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath, saved_model_file
+from tfc._formats.stores import Remote, is_remote
 
 _LEAST_BYTES_FOR_A_THREAD = 1 << 20
 
@@ -23,7 +31,8 @@ class Mark(NamedTuple):
     """What differs once a file is written, replaced or made readable."""
 
     file: Path
-    inode: int
+    inode: int | str
+    """In a store, the ETag."""
     size: int
     changed: int
     """The time of its last change, which a copy cannot set back as it can the modified time."""
@@ -76,39 +85,139 @@ class ModelFiles(NamedTuple):
         return stamp_of(path for part in self for path in part)
 
 
-class Location(NamedTuple):
-    """A model, or a folder of its numbered versions. Whatever reads one starts from `local`."""
+@dataclasses.dataclass(unsafe_hash=True)
+class Location:
+    """A model, or a folder of its numbered versions. Whatever reads one starts from `local`.
+
+    It is a path, or a URI, of a model or of an archive. The last two are read from a copy in the
+    cache. The first `local` settles which copy, and that stays there while this object lives.
+    """
 
     uri: str
-    """As the user gave it. Only local paths can be read."""
+    """As the user gave it, less any secret."""
+    remote: Remote | None = None
+    contents: str | None = dataclasses.field(default=None, compare=False)
+    """Those of the copy that it was `pinned` to. While that is in the cache, it is the one."""
+    _copy: Copy | None = dataclasses.field(default=None, compare=False, repr=False)
+    _path: Path | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @classmethod
-    def of(cls, where: "StrPath | Location") -> "Location":
-        return where if isinstance(where, Location) else cls(os.fspath(where))
+    def of(cls, where: "StrPath | Location", contents: str | None = None) -> "Location":
+        if isinstance(where, Location):
+            return where
+        if found := re.match("file:(?://)?(/.*)", text := os.fspath(where)):
+            return cls(unquote(found[1]), None, contents)
+        remote = Remote.of(text) if is_remote(text) else None
+        return cls(str(remote or text), remote, contents)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.remote is not None
+
+    @property
+    def is_copied(self) -> bool:
+        """Whether `local` has given a copy, and not the user's own files."""
+        return self._path is not None
+
+    @property
+    def name(self) -> str:
+        """The name of its folder, or of its file less the suffix."""
+        if self.remote:
+            name = self.remote.name or self.remote.root.partition("://")[2].partition("/")[0]
+            return re.sub(r"\.pb(txt)?$", "", archives.SUFFIX.sub("", name.partition("?")[0]))
+        path = Path(os.path.abspath(self.uri))  # noqa: PTH100 - A link keeps its own name.
+        if not path.is_file():
+            return path.name
+        return archives.SUFFIX.sub("", path.name) if fetching.is_packed(path) else path.stem
+
+    def absolute(self) -> "Location":
+        """Return a new one, which holds no copy, and means the same in any working directory."""
+        uri = self.uri if self.remote else str(Path(self.uri).absolute())
+        return Location(uri, self.remote, self.contents)
+
+    def spellings(self) -> set[Path]:
+        """Return the folders on this machine that a message about the model may name."""
+        paths = [] if self.remote else [Path(self.uri)]
+        with contextlib.suppress(RuntimeError):  # The user has no home folder.
+            paths.append(models_folder())
+        return {*paths, *(path.resolve() for path in paths)}
 
     def local(self) -> Path:
-        """Return the file or folder on this machine that holds it."""
+        """Return the file or folder on this machine that holds it, once that is fetched."""
+        if self._path:
+            return self._path
+        if copy := self._fetch():
+            self._copy, self._path = copy, copy.path
+            return copy.path
+        self._copy = self._copy or Copy.around(Path(self.uri))
         return Path(self.uri)
+
+    def pinned(self, path: Path, contents: str) -> "Location":
+        """Return the location for a pickle of the `contents` that were read at `path`."""
+        if not self.is_copied:
+            return Location(str(path), _copy=self._copy)
+        location = Location(self.absolute().uri, self.remote, contents, self._copy, path)
+        location.accept_copy()
+        return location
+
+    def accept_copy(self) -> None:
+        """Note that the copy has the `contents`, so that a pickle needs no store or secret here."""
+        if self._copy and self.is_copied:
+            self._copy.add_name(f"{self.uri} holds {self.contents}")
+
+    def reject_copy(self) -> None:
+        """Let go of a copy with other contents, so that the next `local` looks again."""
+        self._copy = self._path = None
+
+    def _fetch(self) -> Copy | None:
+        path = Path(self.uri)
+        is_gone = archives.SUFFIX.search(self.uri) and not path.exists()
+        if not (self.remote or is_gone or fetching.is_packed(path)):
+            return None
+        if self.contents and (copy := Copy.named(f"{self.uri} holds {self.contents}")):
+            return copy
+        if not self.remote:
+            return None if is_gone else _unpacked(path.absolute())
+        try:
+            return _downloaded(self.remote)
+        except OSError as error:
+            if self.contents and not self.remote.is_in_bucket:
+                error.add_note("A pickle holds no password or query, so the address may lack one.")
+            raise
 
     def versions(self) -> dict[int, "Location"]:
         """Return the folders in it that have decimal names. A model by itself is version 1."""
-        if (path := self.local()).is_file() or saved_model_file(path):
-            return {1: self}
-        numbered = (item for item in sorted(path.iterdir()) if item.name.isdecimal())
-        return {int(n.name): Location.of(n) for n in numbered if n.name.isascii() and n.is_dir()}
+        itself = {1: Location(self.uri, self.remote)}
+        if remote := self.remote:
+            folders, files = remote.children() if remote.is_in_bucket else ([], [])
+            inner = {name: Location(str(remote / name), remote / name) for name in folders}
+            if (found := _numbered(inner)) and set(files).isdisjoint(SAVED_MODEL_FILES):
+                return found
+            return itself if fetching.Listing.of(remote).files else {}
+        if (path := Path(self.uri)).is_file() or saved_model_file(path):
+            return itself
+        return _numbered({n.name: Location(str(n)) for n in sorted(path.iterdir()) if n.is_dir()})
 
     def stamp(self) -> Stamp:
-        """Return a mark for each file of the model, without reading any."""
-        return self._files().stamp()
+        """Return a mark for each file where the model's owner keeps it, without reading any."""
+        if not self.remote:
+            return _files_of(Path(self.uri)).stamp()
+        files = fetching.Listing.of(self.remote).files
+        return frozenset(Mark(Path(f.name), f.tag or "", f.size, int(f.modified)) for f in files)
 
     def fingerprint(self) -> Fingerprint:
         """Hash each file of the model but the weights, whose checksums are in their index."""
-        files = self._files()
+        try:
+            files = _files_of(self.local())
+        except (ValueError, FileNotFoundError):  # The load says what is wrong with an archive.
+            files = ModelFiles([], [], [])
         indexes = [file for file in files.weights if not file.match("*.data-*")]
         return files._replace(weights=indexes).fingerprint()
 
     def is_being_written(self) -> bool:
-        """Tell whether a process that this one can see has one of the files open for writing."""
+        """Tell whether an upload lacks files, or a process that we can see is writing to one."""
+        if self.remote:
+            return fetching.Listing.of(self.remote).is_partial()
         files = {os.path.realpath(mark.file) for mark in self.stamp()}
         for link in map(Path, glob.iglob("/proc/[0-9]*/fd/*")):  # noqa: PTH207 - Processes end.
             with contextlib.suppress(OSError):
@@ -116,13 +225,47 @@ class Location(NamedTuple):
                     return True
         return False
 
-    def _files(self) -> ModelFiles:
-        """Go by the layout alone, since the graph may be half copied. A description knows more."""
-        if (path := self.local()).is_file():
-            return ModelFiles([path], [], [])
-        graphs = [path / name for name in SAVED_MODEL_FILES]
-        weights = [*_files_at(path / "variables")]
-        return ModelFiles(graphs, weights, [path / "assets", path / "assets.extra"])
+
+def _numbered(folders: dict[str, Location]) -> dict[int, Location]:
+    return {int(name): folders[name] for name in folders if name.isascii() and name.isdecimal()}
+
+
+def _files_of(path: Path) -> ModelFiles:
+    """Go by the layout alone, since the graph may be half copied. A description knows more."""
+    if path.is_file():
+        return ModelFiles([path], [], [])
+    graphs = [path / name for name in SAVED_MODEL_FILES]
+    weights = [*_files_at(path / "variables")]
+    return ModelFiles(graphs, weights, [path / "assets", path / "assets.extra"])
+
+
+def _downloaded(remote: Remote) -> Copy:
+    started = time.time()
+    if not (listing := fetching.Listing.of(remote)).files:
+        raise fetching.absence(remote)
+
+    def fill(folder: Path) -> tuple[str, Path]:
+        model = listing.download(fetched := folder.with_name("download"))
+        if fetching.is_packed(model):
+            return digest_of([model]), fetching.unpack_model(model, folder, str(remote))
+        return digest_of([fetched.rename(folder)]), folder / model.relative_to(fetched)
+
+    name = repr(
+        (listing.remote.root, listing.remote.path, listing.model, *map(tuple, listing.files))
+    )
+    return Copy.made(name, fill, since=0 if listing.is_identified() else started)
+
+
+def _unpacked(archive: Path) -> Copy:
+    stamp = stamp_of([archive])
+
+    def fill(folder: Path) -> tuple[str, Path]:
+        found = digest_of([archive]), fetching.unpack_model(archive, folder, str(archive))
+        if stamp != stamp_of([archive]):
+            raise OSError(errno.ESTALE, "It changed while it was read; try again", str(archive))
+        return found
+
+    return Copy.made(repr([*map(tuple, stamp)]), fill)
 
 
 def stamp_of(paths: Iterable[Path]) -> Stamp:

@@ -15,6 +15,12 @@ from tfc._formats.suggest import quoted
 StrPath: TypeAlias = str | os.PathLike[str]
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+MODEL_PARTS = (
+    *SAVED_MODEL_FILES,
+    *("saved_model.cpb", "fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb"),
+    *("variables", "assets", "assets.extra", "debug"),
+)
+"""What a save replaces. Anything else in the folder is the user's, and stays."""
 
 _PARTS = ("variables", "assets", "fingerprint.pb", "keras_metadata.pb")
 """What a SavedModel holds beside its graph."""
@@ -45,7 +51,6 @@ _BY_SUFFIX = {
     ".meta": "a checkpoint's graph; open it with tfc.load",
     ".onnx": "an ONNX model, which libtensorflow cannot run. Export the original as a SavedModel",
     **dict.fromkeys((".pt", ".pth"), "a PyTorch file, which libtensorflow cannot run"),
-    **dict.fromkeys((".zip", ".gz", ".tgz", ".tar"), "an archive. Unpack it, and load the folder"),
 }
 _BY_CONTENT = {
     "checkpoint": _BARE_CHECKPOINT,
@@ -99,7 +104,7 @@ def _what_is_there(folder: Path) -> str:
     return ""
 
 
-def _other_format(path: Path) -> str | None:
+def other_format(path: Path) -> str | None:
     if path.is_dir():
         return next((what for glob, what in _BY_CONTENT.items() if any(path.glob(glob))), None)
     if path.suffix.startswith(".data-") or Path(f"{path}.index").is_file():
@@ -113,12 +118,10 @@ def _refuse_other_formats(path: Path) -> None:
     """Raise if `path` does not exist, or is a kind of model that tfc cannot run."""
     if "\0" in str(path):
         raise ValueError(f"a path cannot contain NUL: {str(path)!r}")
-    if what := _other_format(path):
+    if what := other_format(path):
         raise ValueError(f"{path} is {what}.")
     if not path.exists():
-        is_url = re.match(r"\w{2,}:/", str(path))
-        reason = "Only local models load; download this" if is_url else os.strerror(errno.ENOENT)
-        raise FileNotFoundError(errno.ENOENT, reason, str(path))
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
 
 
 def flaw_in(file: Path) -> str | None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfc._formats.model_files import StrPath
+from tfc._formats.stores import require_local
 
 _LOCK, _DRAFT, _EARLIER = "lock", "draft", "earlier"
 
@@ -47,6 +48,7 @@ def publishing(path: StrPath, rules: Rules = Rules()) -> Iterator[Path]:  # noqa
     Nobody else can read it until then. It takes on the mode of what it replaces, and a link to
     that stays a link.
     """
+    require_local(path)
     target = Path(os.path.realpath(path))
     # A checksum, since the name itself may be too long to add to.
     prefix = f".tfc-{rules.name}-{zlib.crc32(os.fsencode(target.name)):08x}-"
@@ -55,8 +57,7 @@ def publishing(path: StrPath, rules: Rules = Rules()) -> Iterator[Path]:  # noqa
     with _workspace(target, prefix, rules) as workspace:
         yield (draft := workspace / _DRAFT)
         if rules.flushes:
-            for each in (*draft.rglob("*"), draft):
-                _flush(each)
+            flush(draft)
         _move_into_place(draft, target, rules)
 
 
@@ -78,6 +79,12 @@ def _workspace(target: Path, prefix: str, rules: Rules) -> Iterator[Path]:
             if error.errno and (file is None or prefix in str(file)):
                 raise OSError(error.errno, error.strerror, str(target)) from None
             raise
+
+
+def flush(path: Path) -> None:
+    """Return once all that is at or under `path` has reached the disk."""
+    for each in (*path.rglob("*"), path):
+        _flush(each)
 
 
 def _flush(path: Path) -> None:

@@ -12,7 +12,6 @@ import os
 import re
 from collections.abc import Iterator
 from datetime import timedelta
-from http.client import responses
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,7 +24,6 @@ _SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "http": "http", "https": "https
 # A `Path` makes one slash of the two.
 _URI = re.compile(rf"({'|'.join(_SCHEMES)}|[a-z][a-z0-9+]+(?=://))://?(.*)", re.I | re.S)
 _PATIENCE = timedelta(seconds=30)
-_RETRIES: "RetryConfig" = {"max_retries": 5, "retry_timeout": _PATIENCE}
 _CHUNK_BYTES = 1 << 20
 _ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 412: errno.ESTALE}
 
@@ -33,6 +31,14 @@ _ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 412
 def is_remote(where: str | os.PathLike[str]) -> bool:
     """Tell a URI from a path on this machine. It is quick, and needs no extra."""
     return _URI.match(os.fspath(where)) is not None
+
+
+def require_local(where: str | os.PathLike[str]) -> None:
+    """Refuse to write to a URI, which the system would take for a folder called ``s3:``."""
+    if is_remote(where):
+        raise ValueError(
+            f"cannot write to {Remote.of(where)}; write to this machine, and then upload that"
+        )
 
 
 class Entry(NamedTuple):
@@ -90,6 +96,10 @@ class Remote:
         return dataclasses.replace(self, path=f"{self.path}/{name}".strip("/"))
 
     @property
+    def parent(self) -> "Remote":
+        return dataclasses.replace(self, path=self.path.rpartition("/")[0])
+
+    @property
     def is_in_bucket(self) -> bool:
         """Whether there are folders to list and write to. A web address is one file, to read."""
         return not self.root.startswith("http")
@@ -100,7 +110,7 @@ class Remote:
         return path.rpartition("/")[2]
 
     @contextlib.contextmanager
-    def reaching(self) -> Iterator["ObjectStore"]:
+    def reaching(self, retries: int = 5) -> Iterator["ObjectStore"]:
         """Yield the store that holds `path`. Use it only in the block, which words its errors."""
         if find_spec("obstore") is None:
             raise ModuleNotFoundError(
@@ -117,7 +127,7 @@ class Remote:
             )
         settings = frozenset(item for item in os.environ.items() if _is_setting(item[0]))
         try:
-            yield _store(self.root, self.user, settings)
+            yield _store(self.root, self.user, retries, settings)
         except (BaseError, OSError, ValueError) as error:
             if not (isinstance(error, BaseError) or "\n\nDebug source:" in str(error)):
                 raise  # It is the block's own.
@@ -127,8 +137,11 @@ class Remote:
         """Return what the store says of the file, or None if this is a folder or nothing."""
         if self.is_in_bucket and not self.path:
             return None
+        if not self.is_in_bucket:
+            with contextlib.suppress(OSError), self.reaching(retries=0) as store:
+                return _entry("", store.head(self.path))
         with contextlib.suppress(FileNotFoundError), self.reaching() as store:
-            # An address that is signed for GET is not for HEAD. The body is left unread.
+            # An address that is signed for GET refuses HEAD. The body is left unread.
             meta = store.head(self.path) if self.is_in_bucket else store.get(self.path).meta
             return _entry("", meta)
         return None
@@ -160,6 +173,8 @@ class Remote:
 
     def _worded(self, error: Exception) -> OSError:
         """Quote only parts of obstore's text, which is a page long and has the whole address."""
+        from http.client import responses
+
         text = re.sub(r"https?://\S+", "", str(error))
         if found := re.search(r"status code: (\d{3})", text):
             status, code = int(found[1]), re.search(r"<Code>(\w+)</Code>", text)
@@ -192,23 +207,24 @@ def _is_setting(variable: str) -> bool:
 
 
 @functools.lru_cache(maxsize=32)
-def _store(root: str, user: str, _settings: object) -> "ObjectStore":
+def _store(root: str, user: str, retries: int, _settings: object) -> "ObjectStore":
     """Return a client, which keeps its connections for as long as the settings stay the same."""
     from obstore.store import GCSStore, HTTPStore, S3Store
 
     # A transfer may take as long as it needs, while it does not stall.
     options: ClientConfig = {"allow_http": True, "timeout": "7days", "read_timeout": _PATIENCE}
+    retrying: RetryConfig = {"max_retries": retries, "retry_timeout": _PATIENCE}
     scheme, _, bucket = root.partition("://")
     if scheme == "gs":
-        return GCSStore(bucket, client_options=options, retry_config=_RETRIES)
+        return GCSStore(bucket, client_options=options, retry_config=retrying)
     if scheme == "s3":
         if bundle := os.environ.get("AWS_CA_BUNDLE"):
             options["root_certificate"] = Path(bundle).read_bytes()
-        return S3Store(bucket, client_options=options, retry_config=_RETRIES, **_aws_profile())
+        return S3Store(bucket, client_options=options, retry_config=retrying, **_aws_profile())
     if user:
         pair = base64.b64encode((user if ":" in user else f"{user}:").encode()).decode()
         options["default_headers"] = {"Authorization": f"Basic {pair}"}
-    return HTTPStore(root, client_options=options, retry_config=_RETRIES)
+    return HTTPStore(root, client_options=options, retry_config=retrying)
 
 
 def _aws_profile() -> dict[str, Any]:

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 from tfc import errors
 from tfc._formats import checkpoint, dtypes
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import DType, Kind, kind_of
+from tfc._formats.location import Location, digest_of
 from tfc._formats.model_files import StrPath
+from tfc._formats.pickles import FORMAT, check_format
 from tfc._formats.suggest import choices
 from tfc._runtime.graph import Graph
 from tfc._runtime.session import Config, Session, Step
@@ -20,7 +22,8 @@ class Checkpoint(Mapping[str, Tensor]):
     """The tensors of a TF1 or TF2 checkpoint, by name. Each look-up reads one from the disk.
 
     `path` is its prefix, one of its files, the folder with the ``checkpoint`` file, or a
-    SavedModel. A partitioned variable is read whole. Threads may share one; it pickles as its path.
+    SavedModel; an archive or a URI will do, as for `load`. A partitioned variable is read whole.
+    Threads may share one; it pickles as its path.
 
     Raises:
         FileNotFoundError: There is no checkpoint at `path`, or one of its files is missing.
@@ -31,8 +34,10 @@ class Checkpoint(Mapping[str, Tensor]):
     # A mapping's own comparison would read every tensor.
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def __init__(self, path: StrPath) -> None:
-        self._prefix = checkpoint.require_prefix(path)
+    def __init__(self, path: StrPath | Location) -> None:
+        location = Location.of(path)
+        self._prefix = checkpoint.require_prefix(local := location.local())
+        self._location = location.pinned(local, self._digest() if location.is_copied else "")
         self._entries = checkpoint.read_index(self._prefix)
         self._specs = {
             name: TensorSpec(dtypes.BY_CODE.get(entry.dtype_code), entry.shape, "dense", (name,))
@@ -78,10 +83,25 @@ class Checkpoint(Mapping[str, Tensor]):
         return len(self._entries)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._location.is_copied:
+            return Checkpoint._restore, (FORMAT, self._location.uri, self._location.contents)
         return Checkpoint, (str(self._prefix),)
 
+    @classmethod
+    def _restore(cls, format_number: int, uri: str, digest: str) -> Self:
+        check_format(cls, format_number)
+        if (restored := cls(Location.of(uri, digest)))._digest() != digest:
+            raise errors.FailedPreconditionError(
+                f"{uri} is not the checkpoint that was first read from there"
+            )
+        return restored
+
+    def _digest(self) -> str:
+        return digest_of(checkpoint.index_files(self._prefix))
+
     def __repr__(self) -> str:
-        return f"<tfc.Checkpoint {str(self._prefix)!r} of {len(self)} tensors>"
+        where = self._location.uri if self._location.is_copied else str(self._prefix)
+        return f"<tfc.Checkpoint {where!r} of {len(self)} tensors>"
 
 
 def _reader(dtype: DType) -> Step:

@@ -53,17 +53,17 @@ class Loaded(NamedTuple):
 
 
 def open_model(
-    stored: Stored, config: Config, expected: Fingerprint | None = None
+    stored: Stored, config: Config, expected: Fingerprint | None = None, uri: str = ""
 ) -> tuple[Loaded, Fingerprint]:
     """Load a model, and return it with the fingerprint of its files. It may change the GraphDef.
 
     Raises:
-        errors.FailedPreconditionError: The files are not as `expected`, or changed meanwhile.
+        errors.FailedPreconditionError: They are not as `expected` at `uri`, or changed meanwhile.
     """
     description, graph_def = stored
     stamp = description.files.stamp()
     if expected:
-        _require_fingerprint(description, expected)
+        _require_fingerprint(description, expected, uri)
     else:
         wait_for_fingerprint = description.files.start_fingerprint()
     core = _import_graph(description, graph_def, config)
@@ -82,13 +82,13 @@ def open_model(
     return loaded, fingerprint
 
 
-def _require_fingerprint(description: Description, expected: Fingerprint) -> None:
+def _require_fingerprint(description: Description, expected: Fingerprint, uri: str) -> None:
     files = description.files
     if parts := expected.difference(files.fingerprint()):
         if parts == ["weights"] and not files.weights:
             raise _missing_values_error(description)
         raise errors.FailedPreconditionError(
-            f"{description.path} is not the model that was first loaded from there: it differs in "
+            f"{uri} is not the model that was first loaded from there: it differs in "
             f"its {' and '.join(parts)}. Put that model back, or use tfc.load for the new one."
         )
 

@@ -30,7 +30,8 @@ def load(
 ) -> "Model":
     """Load a SavedModel's folder, a frozen graph, or a TF1 checkpoint with its ``.meta`` file.
 
-    A model is a program: load only one you trust.
+    `path` may also be a zip or a tar that holds one, or an ``s3://``, ``gs://`` or ``http(s)://``
+    URI. Those are read from a copy in the cache. A model is a program: load only one you trust.
 
     `tags` chooses among its graphs; by default it is the only one, or else ``serve``. With `lazy`,
     only the path and tags are checked now, and each process loads that same model on first use.
@@ -38,6 +39,7 @@ def load(
     Raises:
         FileNotFoundError: There is no model at `path`, or its variables are missing.
         ValueError: `path` holds another format, or no graph has these tags.
+        OSError: The store refuses or cannot be reached, or the download was cut off.
         errors.NotFoundError: Every signature needs an op that the library lacks.
     """
     return Model(Origin.of(Location.of(path), tags, as_config(config), lazy=lazy))
@@ -67,7 +69,10 @@ class Model(CallableBase):
 
     @property
     def path(self) -> Path:
-        """The absolute path of the folder, or of a frozen graph's or a checkpoint's file."""
+        """The absolute path of the folder, or of a frozen graph's or a checkpoint's file.
+
+        For an archive or a URI, it is that of the copy in the cache.
+        """
         return self._origin.identity.location.local()
 
     @property
@@ -221,7 +226,8 @@ class Model(CallableBase):
         return cls(origin)
 
     def __repr__(self) -> str:
-        return f"<tfc.Model {str(self.path)!r}, tags {list(self.tags)}{', closed' * self._closed}>"
+        uri = self._origin.identity.location.uri
+        return f"<tfc.Model {uri!r}, tags {list(self.tags)}{', closed' * self._closed}>"
 
 
 def loaded_of(model: Model) -> Loaded:

@@ -1,6 +1,6 @@
 """Which model a `Model` or a `Signature` stands for, and the load that runs it.
 
-A copy is the path, tags, config and fingerprint of its original. The copies that a process
+A copy is the location, tags, config and fingerprint of its original. The copies that a process
 unpickles share a load, so that a worker loads once, but only while none of them changes its state.
 """
 
@@ -50,7 +50,13 @@ class Identity(NamedTuple):
 
     def open(self) -> Loaded:
         """Load the model at the location, if it is still this one."""
-        return open_model(self.read(), self.config, self.fingerprint)[0]
+        try:
+            loaded, _ = open_model(self.read(), self.config, self.fingerprint, self.location.uri)
+        except errors.FailedPreconditionError:
+            self.location.reject_copy()
+            raise
+        self.location.accept_copy()
+        return loaded
 
 
 class Origin:
@@ -66,13 +72,19 @@ class Origin:
     @classmethod
     def of(cls, location: Location, tags: Tags, config: Config, *, lazy: bool) -> "Origin":
         """Return the origin of the model that is at `location` now."""
-        stored = read(location, tags)
-        description = stored.description
-        if lazy:
-            loaded, fingerprint = None, description.files.fingerprint()
-        else:
-            loaded, fingerprint = open_model(stored, config)
-        origin = cls(Identity(Location.of(description.path), description.tags, config, fingerprint))
+        try:
+            stored = read(location, tags)
+            description = stored.description
+            if lazy:
+                loaded, fingerprint = None, description.files.fingerprint()
+            else:
+                loaded, fingerprint = open_model(stored, config)
+        except Exception as error:
+            if location.is_copied:
+                error.add_note(f"The model is {location.uri}, read from its copy in the cache.")
+            raise
+        pinned = location.pinned(description.path, "".join(fingerprint))
+        origin = cls(Identity(pinned, description.tags, config, fingerprint))
         origin._load = _Load(loaded, origin) if loaded else None
         return origin
 
@@ -81,7 +93,8 @@ class Origin:
         """Return the origin that `fields` start with, and the rest of them."""
         uri, tags, config, *rest = fields
         digests = rest.pop(0) if format_number > 1 else None
-        identity = Identity(Location(uri), tags, config, digests and Fingerprint(*digests))
+        location = Location.of(uri, digests and "".join(digests))
+        identity = Identity(location, tags, config, digests and Fingerprint(*digests))
         return cls(identity, may_share=True), tuple(rest)
 
     def identity_for_copy(self) -> Identity:
@@ -144,11 +157,12 @@ class Origin:
         return self._attributes
 
     def close(self) -> None:
-        """Close the session, unless another copy uses it."""
+        """Close the session and let go of any download, unless another copy uses them."""
         with self.lock():
             if load := self._load:
                 load.leave(self)
                 self._load, self._last_change = None, load.loaded.core.ledger.change()
+            self.identity = self.identity._replace(location=self.identity.location.absolute())
 
 
 class _Users:
@@ -183,6 +197,7 @@ class _Load:
 
     def __init__(self, loaded: Loaded, first: Origin) -> None:
         self.loaded, self.users = loaded, _Users()
+        loaded.core.source = first.identity.location
         self._program: Program | None = None
         self.is_shareable = True
         self._lock = loaded.core.ledger.lock
@@ -218,6 +233,7 @@ class _Load:
             self.is_shareable = False
         for core in {self.loaded.core, *(runner.core for runner in self.loaded.runners.values())}:
             core.close()
+        self.loaded.core.source = None
         system.trim()
         with _lock():  # The graph of a closed load may still hold all the weights.
             for key in [key for key in _recent if _recent[key] is self]:
@@ -239,13 +255,14 @@ _lock = ProcessLock()
 
 def _share(origin: Origin) -> _Load:
     """Return a load that other copies have made, or else a new one that later copies may join."""
-    identity = origin.identity
+    # As a key it may outlive the load, so it must not hold a download.
+    identity = origin.identity._replace(location=origin.identity.location.absolute())
     with _lock():
         lock = _opening.setdefault(identity, ProcessLock())
     with lock():
         load = _shared.get(identity, lambda: None)()
         if not (load and load.admit(origin)):
-            load = _Load(identity.open(), origin)
+            load = _Load(origin.identity.open(), origin)
             load.loaded.core.ledger.guards.append(load.users.refuse_shared_change)
             _shared[identity] = weakref.ref(load, functools.partial(_shared.pop, identity))
     with _lock():

@@ -1,14 +1,10 @@
 """Get an archive from pip, a URL or a file, verify it, and unpack the wanted files."""
 
-import gzip
 import hashlib
 import re
 import shutil
 import subprocess
 import sys
-import tarfile
-import zipfile
-import zlib
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
@@ -19,6 +15,7 @@ from urllib.request import urlopen
 from tqdm import tqdm
 
 from tfc._cli.install.pins import pinned_sha256
+from tfc._formats import archives
 from tfc.errors import LibraryError
 
 _STALL_SECONDS = 60
@@ -144,48 +141,14 @@ def fetch_verified(archive: Archive, folder: Path, sha256: str | None) -> tuple[
 
 
 def unpack(archive: Path, wanted: re.Pattern[str], folder: Path) -> None:
-    """Make `folder`, and fill it with the members of a zip or tar.gz that match `wanted`.
+    """Make `folder`, and put directly in it those of the archive's files that match `wanted`."""
 
-    Only the last part of a member's name is used, and a link may only name a file beside it, so
-    nothing can be written outside the folder.
-    """
+    def place(path: PurePosixPath) -> PurePosixPath | None:
+        is_kept = wanted.fullmatch(str(path)) and re.fullmatch(r"\w[-+.\w]*", path.name)
+        return PurePosixPath(path.name) if is_kept else None
+
     say(f"Unpacking {archive.name}")
-    folder.mkdir()
-    extract = _unzip if archive.suffix in (".zip", ".whl") else _untar
     try:
-        extract(archive, wanted, folder)
-    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise LibraryError(f"{archive.name} is damaged or is not an archive: {error}") from error
-
-
-def _unzip(archive: Path, wanted: re.Pattern[str], folder: Path) -> None:
-    with zipfile.ZipFile(archive) as zip_file:
-        for member in zip_file.infolist():
-            if name := _kept_name(member.filename, wanted):
-                with zip_file.open(member) as stream:
-                    _save(stream, folder / name, member.file_size)
-
-
-def _untar(archive: Path, wanted: re.Pattern[str], folder: Path) -> None:
-    with gzip.open(archive) as file, tarfile.open(fileobj=file, mode="r:") as tar:
-        for member in tar:
-            if not (name := _kept_name(member.name, wanted)):
-                continue
-            if member.issym():
-                if not _is_plain(member.linkname):
-                    raise LibraryError(f"The archive's link {member.name} leads out of its folder.")
-                (folder / name).symlink_to(member.linkname)
-            elif stream := tar.extractfile(member):
-                _save(stream, folder / name, member.size)
-        file.read()  # gzip compares its checksum only at the very end.
-
-
-def _kept_name(member: str, wanted: re.Pattern[str]) -> str | None:
-    path = PurePosixPath(member)
-    if path.is_absolute() or ".." in path.parts:
-        raise LibraryError(f"The archive's file {member} lies outside its folder.")
-    return path.name if wanted.fullmatch(str(path)) and _is_plain(path.name) else None
-
-
-def _is_plain(name: str) -> bool:
-    return re.fullmatch(r"\w[-+.\w]*", name) is not None
+        archives.unpack(archive, folder, archive.name, place)
+    except ValueError as error:
+        raise LibraryError(str(error)) from error

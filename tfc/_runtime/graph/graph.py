@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from tfc._capi import graph as capi
 from tfc._capi.fusion import safe_graph_def
 from tfc._capi.graph import RawGraph
 from tfc._formats import model_files, protos
+from tfc._formats.location import Location
 from tfc._formats.model_files import StrPath
 from tfc._formats.protos import Message
 from tfc._formats.suggest import choices, quoted
@@ -42,7 +42,8 @@ class Graph(GraphBase):
     @classmethod
     def load(cls, path: StrPath, *, prefix: str = "") -> Self:
         """Read a frozen graph, binary or text. With a `prefix`, names become ``prefix/name``."""
-        return cls.from_graph_def(Path(path), prefix=prefix)
+        location = Location.of(path)
+        return cls.from_graph_def(location.local(), prefix=prefix)
 
     @classmethod
     def from_graph_def(cls, data: GraphDefLike, *, prefix: str = "") -> Self:

@@ -54,6 +54,8 @@ class SessionCore:
         """By the name of a node, why no run that needs it can work."""
         self.assets: Mapping[str, Path] = {}
         """The file that each of a model's tensors was fed as it was set up."""
+        self.source: object = None
+        """What keeps those files in the cache of downloads, since a run may read them."""
         self.unset_variables: set[str] = set()
         """The reference variables that may have no value, which an error must then name."""
         self.needs: list[object] = []

@@ -27,10 +27,12 @@ from tfc._formats.description import (
 )
 from tfc._formats.dtypes import dtype_of_code
 from tfc._formats.location import Fingerprint
-from tfc._formats.model_files import SAVED_MODEL_FILES, StrPath
+from tfc._formats.model_cache import is_in_cache
+from tfc._formats.model_files import MODEL_PARTS, SAVED_MODEL_FILES, StrPath
 from tfc._formats.problems import restated, with_fields
 from tfc._formats.protos import Message
 from tfc._formats.publishing import Rules, publishing
+from tfc._formats.stores import require_local
 from tfc._formats.suggest import quoted
 from tfc._runtime.graph import Graph
 from tfc._runtime.session.core import SessionCore, Tensors, pruned_spec
@@ -45,14 +47,6 @@ from tfc._runtime.session.saver import (
 
 # TensorFlow Serving answers a request to predict only with a signature of this method.
 _PREDICT = "tensorflow/serving/predict"
-
-
-MODEL_PARTS = (
-    *SAVED_MODEL_FILES,
-    *("saved_model.cpb", "fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb"),
-    *("variables", "assets", "assets.extra", "debug"),
-)
-"""What a save replaces. Anything else in the folder is the user's, and stays."""
 
 
 def save_session(
@@ -243,7 +237,10 @@ def check_target(folder: StrPath, *, overwrite: bool) -> None:
 def _real_path(folder: StrPath) -> Path:
     if not os.fspath(folder):
         raise ValueError("the name of the folder to save to is empty")
-    return Path(os.path.realpath(folder))
+    require_local(folder)
+    if is_in_cache(target := Path(os.path.realpath(folder))):
+        raise ValueError(f"cannot save to {target}, which is a copy in tfc's cache, and may go")
+    return target
 
 
 # A fingerprint covers the checkpoint, and TensorFlow loads a model without one.
