@@ -17,7 +17,6 @@ import contextlib
 import errno
 import fcntl
 import hashlib
-import json
 import os
 import re
 import shutil
@@ -60,7 +59,7 @@ class Copy:
         """Return the copy in `folder`, if it is there and its files are as they were written."""
         with contextlib.suppress(FileNotFoundError, ValueError):
             lock = _Lock(folder, fcntl.LOCK_SH)
-            receipt = json.loads((folder / _RECEIPT).read_bytes())
+            receipt = _receipt_of(folder)
             if _survey(folder / _FILES).items() <= receipt.items():
                 (folder / _LOCK).touch()
                 return cls(folder, folder / _FILES / receipt["model"], lock)
@@ -104,6 +103,8 @@ class Copy:
 
     @classmethod
     def _published(cls, staged: Path, folder: Path, model: Path) -> "Copy":
+        import json
+
         for other in set(staged.iterdir()) - {staged / _FILES}:
             _discard(other)
         receipt = {"model": str(model), **_survey(staged / _FILES)}
@@ -151,11 +152,17 @@ def _hashed(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()
 
 
+def _receipt_of(folder: Path) -> Any:
+    import json
+
+    return json.loads((folder / _RECEIPT).read_bytes())
+
+
 def _survey(files: Path) -> dict[str, Any]:
     """Return what shows, without reading them, that someone has changed or removed files."""
     found = {str(path.relative_to(files)): path.lstat() for path in sorted(files.rglob("*"))}
     marks = [(name, status.st_size, status.st_mtime_ns) for name, status in found.items()]
-    return {"bytes": sum(mark[1] for mark in marks), "marks": _hashed(json.dumps(marks))}
+    return {"bytes": sum(mark[1] for mark in marks), "marks": _hashed(ascii(marks))}
 
 
 @contextlib.contextmanager
@@ -186,7 +193,7 @@ def _trim(root: Path) -> None:
     copies = []
     for folder in set(root.iterdir()) - {root / _NAMES}:
         try:
-            size = json.loads((folder / _RECEIPT).read_bytes())["bytes"]
+            size = _receipt_of(folder)["bytes"]
             copies.append(((folder / _LOCK).stat().st_mtime, size, folder))
         except (OSError, ValueError):
             _discard_if_unused(folder)
