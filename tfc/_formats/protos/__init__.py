@@ -18,11 +18,12 @@ def _message_class(name: str) -> Any:
 
     from tfc._formats.protos.schema import PACKAGE, POOL
 
-    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(f"{PACKAGE}.{name}"))
+    full_name = name if "." in name else f"{PACKAGE}.{name}"
+    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(full_name))
 
 
 def new(name: str, /, **fields: object) -> Message:
-    """Return a message of the type `name` in the schema."""
+    """Return a message of the type `name` in the schema. Only TensorFlow's need no package."""
     return _message_class(name)(**fields)
 
 

@@ -4,11 +4,14 @@ A name may differ from TensorFlow's where that message is nested, or is a view o
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool
 
 from tfc._formats.dtypes import BY_NAME, REFERENCE_OFFSET
+
+_Types: TypeAlias = Callable[[str], dict[str, Any]]
 
 _OLD_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 _DATA_TYPES = {
@@ -17,7 +20,8 @@ _DATA_TYPES = {
 }
 
 
-def _numbered(prefix: str, runs: dict[int, str]) -> dict[str, int]:
+def numbered(prefix: str, runs: dict[int, str]) -> dict[str, int]:
+    """Return an enum's values, from runs of names that each count up from their key."""
     return {
         prefix + name: first + offset
         for first, names in runs.items()
@@ -31,7 +35,7 @@ ENUMS: dict[str, dict[str, int]] = {
         **_DATA_TYPES,
         **{f"{name}_REF": code + REFERENCE_OFFSET for name, code in _DATA_TYPES.items()},
     },
-    "FullTypeId": _numbered(
+    "FullTypeId": numbered(
         "TFT_",
         {
             0: "UNSET VAR ANY PRODUCT NAMED",
@@ -44,8 +48,8 @@ ENUMS: dict[str, dict[str, int]] = {
             10202: "MUTEX_LOCK LEGACY_VARIANT",
         },
     ),
-    "CheckpointFormatVersion": _numbered("", {0: "LEGACY V1 V2"}),
-    "TypeSpecClass": _numbered(
+    "CheckpointFormatVersion": numbered("", {0: "LEGACY V1 V2"}),
+    "TypeSpecClass": numbered(
         "",
         {
             0: "UNKNOWN SPARSE_TENSOR_SPEC INDEXED_SLICES_SPEC RAGGED_TENSOR_SPEC",
@@ -263,7 +267,7 @@ MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "any_list": (5, "oneof AnyList"),
     },
     "NodeList": {"value": (1, "repeated string")},
-    "AnyList": {"value": (1, "repeated Any")},
+    "AnyList": {"value": (1, "repeated google.protobuf.Any")},
     "VariableDef": {
         "variable_name": (1, "string"),
         "initializer_name": (2, "string"),
@@ -486,55 +490,76 @@ _Field = descriptor_pb2.FieldDescriptorProto
 
 
 @functools.cache
-def _type_fields(type_name: str) -> dict[str, Any]:
+def _type_fields(type_name: str, package: str, enums: frozenset[str]) -> dict[str, Any]:
     if type_name.islower():
         return {"type": _Field.Type.Value(f"TYPE_{type_name.upper()}")}
-    package = "google.protobuf" if type_name == "Any" else PACKAGE
-    kind = _Field.TYPE_ENUM if type_name in ENUMS else _Field.TYPE_MESSAGE
-    return {"type": kind, "type_name": f".{package}.{type_name}"}
+    kind = _Field.TYPE_ENUM if type_name in enums else _Field.TYPE_MESSAGE
+    is_ours = type_name[0].isupper()
+    return {"type": kind, "type_name": f".{package}.{type_name}" if is_ours else f".{type_name}"}
 
 
-def _add_field(message: Any, name: str, number: int, type_name: str) -> Any:
-    label = _Field.LABEL_OPTIONAL
-    return message.field.add(name=name, number=number, label=label, **_type_fields(type_name))
+def _declare(message: Any, name: str, number: int, declaration: str, types: _Types) -> None:
+    def add(parent: Any, name: str, number: int, type_name: str) -> Any:
+        label = _Field.LABEL_OPTIONAL
+        return parent.field.add(name=name, number=number, label=label, **types(type_name))
 
-
-def _declare(message: Any, name: str, number: int, declaration: str) -> None:
     match declaration.split():
         case ["repeated", type_name]:
-            _add_field(message, name, number, type_name).label = _Field.LABEL_REPEATED
+            add(message, name, number, type_name).label = _Field.LABEL_REPEATED
         case ["oneof", type_name]:
             if not message.oneof_decl:
                 message.oneof_decl.add(name="kind")
-            _add_field(message, name, number, type_name).oneof_index = 0
+            add(message, name, number, type_name).oneof_index = 0
         case ["map", key_type, value_type]:
             entry = message.nested_type.add(name=name.title().replace("_", "") + "Entry")
             entry.options.map_entry = True
-            _add_field(entry, "key", 1, key_type)
-            _add_field(entry, "value", 2, value_type)
-            _declare(message, name, number, f"repeated {message.name}.{entry.name}")
+            add(entry, "key", 1, key_type)
+            add(entry, "value", 2, value_type)
+            _declare(message, name, number, f"repeated {message.name}.{entry.name}", types)
         case _:
-            _add_field(message, name, number, declaration)
+            add(message, name, number, declaration)
 
 
-def _build_pool() -> Any:
-    """Build the schema into a private descriptor pool, which cannot clash with `tensorflow`'s."""
+def declare(
+    name: str,
+    package: str,
+    messages: Mapping[str, Mapping[str, tuple[int, str]]],
+    *,
+    enums: Mapping[str, Mapping[str, int]] = {},
+    services: Mapping[str, Mapping[str, tuple[str, str]]] = {},
+    imports: Iterable[str] = (),
+) -> None:
+    """Add a file to the pool. A type of another package has its full name.
+
+    A method has the types of its request and its response, each perhaps after "stream ".
+    """
     file = descriptor_pb2.FileDescriptorProto(
-        name="tfc.proto", package=PACKAGE, syntax="proto3", dependency=[any_pb2.DESCRIPTOR.name]
+        name=name, package=package, syntax="proto3", dependency=imports
     )
-    for enum_name, numbers in ENUMS.items():
+    types = functools.partial(_type_fields, package=package, enums=frozenset(enums))
+    for enum_name, numbers in enums.items():
         enum = file.enum_type.add(name=enum_name)
-        for name, number in numbers.items():
-            enum.value.add(name=name, number=number)
-    for message_name, fields in MESSAGES.items():
+        for value_name, number in numbers.items():
+            enum.value.add(name=value_name, number=number)
+    for message_name, fields in messages.items():
         message = file.message_type.add(name=message_name)
         # Some runtimes want the fields of a oneof declared together.
-        for name in sorted(fields, key=lambda name: fields[name][1].startswith("oneof")):
-            _declare(message, name, *fields[name])
-    pool: Any = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
-    pool.AddSerializedFile(file.SerializeToString())
-    return pool
+        for field in sorted(fields, key=lambda field: fields[field][1].startswith("oneof")):
+            _declare(message, field, *fields[field], types)
+    for service_name, methods in services.items():
+        service = file.service.add(name=service_name)
+        for method, (request, response) in methods.items():
+            service.method.add(
+                name=method,
+                input_type=f".{package}.{request.removeprefix('stream ')}",
+                output_type=f".{package}.{response.removeprefix('stream ')}",
+                client_streaming=request.startswith("stream "),
+                server_streaming=response.startswith("stream "),
+            )
+    POOL.AddSerializedFile(file.SerializeToString())
 
 
-POOL = _build_pool()
+POOL: Any = descriptor_pool.DescriptorPool()
+"""It is private, so it cannot clash with the messages of `tensorflow` or of a client library."""
+POOL.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
+declare("tfc.proto", PACKAGE, MESSAGES, enums=ENUMS, imports=[any_pb2.DESCRIPTOR.name])
