@@ -77,6 +77,9 @@ def pack_strings(tensor: TensorBase, /) -> tuple[NDArray[Any], bytes]:
 def unpack_strings(offsets: NDArray[Any], data: Any, /) -> Any:
     """Return a Tensor of one axis, with the bytes of `data` between each two `offsets`."""
 
+def unpack_prefixed_strings(data: Any, count: int, /) -> Any:
+    """Return a Tensor of the `count` strings that fill `data`, each after its uint32 length."""
+
 def execute_op(
     context: int,
     op: bytes,

@@ -4,8 +4,11 @@ TensorFlow Serving does not enforce shapes, and its clients rely on that. But an
 an axis that is absent or of size 1, so that a malformed input could get a plausible answer.
 """
 
+import asyncio
 import functools
-from collections.abc import Mapping
+import math
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -14,9 +17,11 @@ import numpy as np
 from tfc import RaggedTensor, Signature, SparseTensor, Tensor, errors
 from tfc._data.selection import features_parsed_from
 from tfc._formats import protos
-from tfc._formats.dtypes import Kind, kind_of
+from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._formats.problems import restated
+from tfc._formats.suggest import choices
 from tfc._model.batching.calls import run_off_loop
+from tfc._model.batching.joiner import Observer, async_runner, batched, observe
 from tfc._model.signature import runner_of
 from tfc._runtime.signature import Results, Runner
 from tfc._runtime.tensor.memory import flat_view
@@ -24,25 +29,34 @@ from tfc._runtime.tensor.shapes import Shape, fits
 from tfc._serving.failures import log
 from tfc._serving.settings import Settings
 
-_HIGHEST_RANK = 64  # Far enough below TensorFlow's limit, past which an added axis aborts.
+HIGHEST_RANK = 64  # Far enough below TensorFlow's limit, past which an added axis aborts.
+_MOST_SELECTIONS = 16  # TensorFlow keeps a graph for each, so clients must not get any number.
+_SHORTEST_SECONDS = 0.001
+_TIMEOUTS_PER_DOUBLING = 8
+
+_selector = ThreadPoolExecutor(1, "tfc-selector")
 
 
 class Endpoint:
     """Runs the requests for `signature` on `fast`, which is that or an optimised form of it."""
 
-    def __init__(self, signature: Signature, fast: Signature, settings: Settings) -> None:
+    def __init__(
+        self, signature: Signature, fast: Signature, settings: Settings, observer: Observer
+    ) -> None:
+        self._signature, self._settings, self._observer = signature, settings, observer
         # An inline run cannot be stopped, though its request still times out.
         self._timeout = None if settings.config.inline else settings.timeout
         self.runner = runner_of(signature)
         self._lenient = self.runner.with_timeout(self._timeout).without_shape_checks()
-        self._alone = self._shared = fast.with_options(timeout=self._timeout)
+        self._alone = fast.with_options(timeout=self._timeout)
+        self._shared = runner_of(self._alone)
+        self._timed: dict[float | None, Callable[[Mapping[str, Any]], Awaitable[Results]]] = {}
+        self._selections: dict[frozenset[str], Future[Endpoint]] = {}
         if settings.batch_size:
             try:
-                self._shared = self._alone.with_batching(
-                    max_batch_size=settings.batch_size,
-                    max_delay=settings.max_delay,
-                    max_queue=settings.max_queue,
-                )
+                limits = settings.batch_size, settings.max_delay, settings.max_queue
+                self._shared = batched(self._shared, limits)
+                observe(self._shared, observer)
             except ValueError as reason:
                 log.warning("each request gets a run of its own, since %s", reason)
 
@@ -51,31 +65,65 @@ class Endpoint:
         return self.runner.only_input()
 
     @functools.cached_property
-    def features(self) -> frozenset[str]:
+    def features(self) -> dict[str, DType]:
         """The features that it parses from tf.Examples."""
         if not self.runner.parses_examples:
-            return frozenset()
+            return {}
         graph_def = protos.parse("GraphDef", self.runner.graph.to_graph_def())
         tensors = (name for spec in self.runner.spec.inputs.values() for name in spec.tensor_names)
-        return frozenset(key for name in tensors for key in features_parsed_from(graph_def, name))
+        parsed = (features_parsed_from(graph_def, name) for name in tensors)
+        return {key: dtype for features in parsed for key, dtype in features.items()}
 
-    def call(self, inputs: Mapping[str, Any]) -> Results:
-        """Run on this thread, alone, as for warming up."""
+    async def selecting(self, outputs: Collection[str]) -> "Endpoint":
+        """Return an endpoint that computes `outputs`, and if possible no others."""
+        known = self.runner.spec.outputs
+        if len(wanted := frozenset(outputs)) < len(outputs):
+            raise ValueError("an output is asked for twice")
+        if unknown := wanted - known.keys():
+            raise ValueError(
+                f"the signature {self.runner.spec.name!r} has no output {min(unknown)!r:.200}; "
+                f"{choices(min(unknown)[:200], known, 'outputs')}"
+            )
+        if wanted not in self._selections:
+            if len(wanted) == len(known) or len(self._selections) >= _MOST_SELECTIONS:
+                return self
+            # Proving that its rows stay apart may take a while.
+            self._selections[wanted] = _selector.submit(self._selected, wanted)
+        if (selection := self._selections[wanted]).done():
+            return selection.result()
+        return await asyncio.shield(asyncio.wrap_future(selection))
+
+    def _selected(self, outputs: Collection[str]) -> "Endpoint":
+        plain, fast = (item.select(*sorted(outputs)) for item in (self._signature, self._alone))
+        return Endpoint(plain, fast, self._settings, self._observer)
+
+    def call(self, inputs: Mapping[str, Any], outputs: Collection[str] = ()) -> Results:
+        """Run on this thread, alone, as for warming up. By default it gives every output."""
+        if outputs:
+            return self._selected(outputs).call(inputs)
         run = self._lenient.run if _find_misfits(self.runner, inputs) else self._alone
         return run(inputs)
 
-    async def call_async(self, inputs: Mapping[str, Any]) -> Results:
-        """Run a client's request, unless broadcasting would make up its answer."""
+    async def call_async(self, inputs: Mapping[str, Any], seconds: float) -> Results:
+        """Run a client's request, unless broadcasting would make up its answer.
+
+        The run is stopped soon after `seconds`, and never starts if the task is cancelled first.
+        """
+        if seconds <= 0:
+            raise TimeoutError
+        timeout = self._timeout and min(_rounded_up(seconds), self._timeout)
         if not (misfits := _find_misfits(self.runner, inputs)):
-            return await self._shared.call_async(inputs)
+            if timeout not in self._timed:
+                self._timed[timeout] = async_runner(self._shared.with_timeout(timeout))
+            return await self._timed[timeout](inputs)
         # Such a request joins no other, since broadcasting might mix their rows.
-        reshaped = _reshaped_inputs(misfits, inputs)
+        reshaped, lenient = _reshaped_inputs(misfits, inputs), self._lenient.with_timeout(timeout)
         try:
-            intended = await run_off_loop(self._lenient, {**inputs, **reshaped})
+            intended = await run_off_loop(lenient, {**inputs, **reshaped})
             if not reshaped or self.runner.has_effects:
                 return intended
             # Clients expect the shapes of a run on the inputs as they came.
-            results = await run_off_loop(self._lenient, inputs)
+            results = await run_off_loop(lenient, inputs)
         except errors.InvalidArgumentError as error:
             raise restated(error, f"{misfits[0]}: ") from None
         if not _have_same_values(results, intended):
@@ -85,6 +133,12 @@ class Endpoint:
     def close(self) -> None:
         """Free the sessions of an optimised signature, which outlive its model."""
         runner_of(self._alone).core.close()
+
+
+def _rounded_up(seconds: float) -> float:
+    """Return one of a few timeouts, so that what is prepared for each can be used again."""
+    steps = math.log2(max(seconds, _SHORTEST_SECONDS)) * _TIMEOUTS_PER_DOUBLING
+    return math.pow(2, math.ceil(steps) / _TIMEOUTS_PER_DOUBLING)
 
 
 class Misfit(NamedTuple):
@@ -119,8 +173,8 @@ def _find_misfits(runner: Runner, inputs: Mapping[str, Any]) -> list[Misfit]:
     described, misfits = runner.describe(inputs), []
     for name, value in inputs.items():
         spec, shape = described[name].spec, getattr(value, "shape", ())
-        if len(shape) > _HIGHEST_RANK:
-            raise ValueError(f"input {name!r} is nested over {_HIGHEST_RANK} deep")
+        if len(shape) > HIGHEST_RANK:
+            raise ValueError(f"input {name!r} is nested over {HIGHEST_RANK} deep")
         if spec.kind == "dense" and spec.shape is not None and not fits(shape, spec.shape):
             misfits.append(Misfit(name, shape, spec.shape))
     return misfits

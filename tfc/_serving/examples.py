@@ -1,13 +1,18 @@
 """Classifying and regressing, which give a signature a tf.Example for each row."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import tfc
-from tfc import Tensor
-from tfc._data.selection import slips
+from tfc import Tensor, TensorSpec
+from tfc._data.columns import Chunk, Place, RowError
+from tfc._data.selection import Feature, slips
+from tfc._formats import protos
+from tfc._formats.protos import Message
 from tfc._runtime.signature import Results
 from tfc._serving.endpoint import Endpoint
+from tfc._serving.failures import TooLargeError
 
 _INPUT = "inputs"
 _OUTPUTS = {"classify": ("classes", "scores"), "regress": ("outputs",)}
@@ -19,6 +24,45 @@ def example_inputs(context: bytes, examples: Iterable[bytes]) -> dict[str, Tenso
     """Return a signature's inputs for serialised examples that share the features `context`."""
     # Messages that are laid end to end merge, and a feature of the later one wins.
     return {_INPUT: Tensor([context + example for example in examples], tfc.string)}
+
+
+def serialized_input(message: Message) -> tuple[bytes, list[bytes]]:
+    """Return the context and the examples of TensorFlow Serving's message Input."""
+    with_context = message.example_list_with_context
+    if not (examples := with_context.examples or message.example_list.examples):
+        raise ValueError("the input has no examples")
+    return protos.serialize(with_context.context), list(map(protos.serialize, examples))
+
+
+def check_context(context: bytes, examples: int, most_bytes: int) -> None:
+    """Refuse a context that is too large once each example has a copy."""
+    if len(context) * examples > most_bytes:
+        raise TooLargeError(f"a context for each example is over {most_bytes:,} bytes")
+
+
+class _Rows(Chunk):
+    """A request's rows, each an object of features."""
+
+    def __init__(self, rows: Sequence[dict[str, Any]]) -> None:
+        super().__init__(Place(range(len(rows))))
+        self._rows = rows
+
+    def cells(self, name: str, rows: range, spec: TensorSpec) -> list[Any]:
+        return self.kept(name, rows)
+
+    def kept(self, name: str, rows: range) -> list[Any]:
+        return [row.get(name) for row in self._rows[rows.start : rows.stop]]
+
+
+def examples_of_rows(rows: Sequence[dict[str, Any]], endpoint: Endpoint) -> Tensor:
+    """Return a tf.Example for each row of plain features, which get their types as in scoring."""
+    given, chunk = set().union(*rows), _Rows(rows)
+    check_spelling(given, endpoint.features)
+    used = {key: Feature((key,), dtype) for key, dtype in endpoint.features.items() if key in given}
+    try:
+        return Tensor(chunk.examples(used, chunk.rows), tfc.string)
+    except RowError as error:
+        raise error.located(chunk.place) from None
 
 
 def outputs_for(method: str, endpoint: Endpoint) -> list[str]:
@@ -33,11 +77,11 @@ def outputs_for(method: str, endpoint: Endpoint) -> list[str]:
     return outputs
 
 
-def check_spelling(given: set[str], features: frozenset[str]) -> None:
+def check_spelling(given: set[str], features: Collection[str]) -> None:
     """Refuse a feature that seems meant for an absent one, whose default would be scored."""
-    compared = sorted(given - features)[:_MOST_COMPARED]
+    compared = sorted(given.difference(features))[:_MOST_COMPARED]
     unknown = frozenset(name[:_LONGEST_COMPARED] for name in compared)
-    if unknown and (slip := _first_slip(features - given, unknown)):
+    if unknown and (slip := _first_slip(frozenset(features) - given, unknown)):
         raise ValueError(
             f"the model has no feature {slip[1]!r}, but takes {slip[0]!r}, which no example has; "
             f'if they are not the same, add "{slip[0]}": [] to an example'

@@ -4,10 +4,10 @@ import enum
 import logging
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from tfc import errors
+from tfc._formats.model_files import StrPath
 from tfc._formats.problems import Wordings, worded
 
 log = logging.getLogger("tfc.serving")
@@ -62,7 +62,7 @@ class Failure(NamedTuple):
 UNEXPECTED = Failure(Code.INTERNAL, "the server failed; its log has the cause")
 
 
-def failure_of(error: Exception, folders: Iterable[Path], hints: Wordings = HINTS) -> Failure:
+def failure_of(error: Exception, folders: Iterable[StrPath], hints: Wordings = HINTS) -> Failure:
     """Describe `error` without naming `folders`, or as `UNEXPECTED` if it is not for users."""
     if isinstance(error, errors.Error):
         code = error.error_code
@@ -82,7 +82,7 @@ def withheld(error: Exception, summary: str) -> Exception:
     return quiet
 
 
-def _public(text: str, folders: Iterable[Path]) -> str:
+def _public(text: str, folders: Iterable[StrPath]) -> str:
     text = text[: 10 * _LONGEST_MESSAGE]
     # The pattern cannot tell where a path with a space in it ends, but these are known.
     for folder in sorted(map(str, folders), key=len, reverse=True):

@@ -6,28 +6,33 @@ limits bound what is read. Its `Request` is made once a version is chosen, whose
 
 import asyncio
 import contextlib
-import functools
 import math
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+import time
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-
 from tfc import RaggedTensor, SparseTensor, errors
 from tfc._formats.problems import Wordings
+from tfc._formats.protos import Message
 from tfc._runtime.signature import Results
+from tfc._serving.endpoint import Endpoint
 from tfc._serving.failures import UNEXPECTED, Failure, TooLargeError, failure_of, log
 from tfc._serving.repository import Repository, ServedModel, Status
-from tfc._serving.settings import ModelConfig, Settings
 from tfc._serving.version import Version
 
 _Result = TypeVar("_Result")
 
+METHOD_PREFIX = "tensorflow/serving/"
+"""What comes before "predict", "classify" or "regress" in a signature's ``method_name``."""
+
 _LARGEST_BODIES = 4  # The bodies under way may add up to this many of the largest.
+_SMALL_BYTES = 64 << 10  # No more than a connection's own buffer, so always let in.
+_SLOW_UPLOAD_SECONDS = 1
+_POLL_SECONDS = 0.02
 _MOST_BYTES_ON_LOOP = 256 << 10  # Milliseconds of work, beside which a change of thread is cheap.
 _BYTES_PER_ELEMENT = 16  # About what a number takes as text.
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Target(NamedTuple):
@@ -36,185 +41,244 @@ class Target(NamedTuple):
     model: str
     version: int | None = None
     label: str | None = None
-    timeout: float = math.inf
-    """The seconds until the client's deadline. The server's own limit applies as well."""
 
 
 class Request(NamedTuple):
     """What to run. It holds tensors, and none of a parsed message, which is many times larger."""
 
-    signature: str
-    """Empty for the default one."""
+    endpoint: Endpoint
     values: Mapping[str, Any]
     outputs: Sequence[str] = ()
     """Those of the signature's outputs that are wanted, or empty for all."""
 
 
-class Service:
-    """Answers for a set of models. Its methods raise exceptions, which `failure` describes."""
+async def _refuse_reload(config: Message) -> None:
+    raise errors.UnimplementedError("this server's list of models cannot be changed")
 
-    def __init__(self, configs: Iterable[ModelConfig], settings: Settings) -> None:
-        self.repository, self._settings = Repository(configs, settings), settings
-        self._loads = {name: _Load() for name in self.repository.models}
-        self.metrics = Metrics(self.repository.models, self._loads)
+
+class Service:
+    """Answers for the models of a repository, through an `Exchange` for each request."""
+
+    def __init__(self, repository: Repository) -> None:
+        self.repository = repository
+        self.settings, self.metrics = repository.settings, repository.metrics
+        self.reload: Callable[[Message], Awaitable[None]] = _refuse_reload
+        """Replaces the list of models with that of a ModelServerConfig."""
+        self._bodies: weakref.WeakKeyDictionary[ServedModel, _Bodies] = weakref.WeakKeyDictionary()
 
     def unready_models(self) -> list[str]:
         return [name for name, model in self.repository.models.items() if model.newest is None]
 
+    def bodies_of(self, model: ServedModel) -> "_Bodies":
+        return self._bodies.get(model) or self._bodies.setdefault(model, _Bodies())
+
+
+class Exchange:
+    """One request, from its headers to its answer. `failure` describes what its methods raise."""
+
+    def __init__(self, service: Service, protocol: str, timeout: float | None = None) -> None:
+        """`timeout` is the seconds until the client's deadline. The server's limit applies too."""
+        self.service, self._protocol = service, protocol
+        self.method = "unknown"
+        """What the metrics count it as."""
+        self._timeout = min(math.inf if timeout is None else timeout, service.settings.timeout)
+        self._began = time.monotonic()
+        self._model: ServedModel | None = None
+        self.version_number: int | None = None
+
+    def seconds_left(self) -> float:
+        return self._began + self._timeout - time.monotonic()
+
     async def statuses(self, target: Target) -> list[Status]:
         """Return the status of the target's version, or of every version if it names none."""
-        model, number = self._find(target)
-        async with asyncio.timeout(self._timeout(target)):
+        model = self._find(target)
+        number = target.version if target.label is None else model.number_of(target.label)
+        async with asyncio.timeout(self.seconds_left()):
             await model.until_listed()
         if found := [status for status in model.statuses() if number in (None, status.number)]:
             return found
         which = "versions" if number is None else f"version {number}"
         raise errors.NotFoundError(f"the model {model.name!r} has no {which}")
 
+    def available(self, target: Target) -> list[int]:
+        """Return the versions of the target's model that take traffic now, in rising order."""
+        statuses = self._find(target).statuses()
+        return sorted(status.number for status in statuses if status.state == "AVAILABLE")
+
+    def is_ready(self, target: Target) -> bool:
+        """Tell whether a request for `target` would find its version now."""
+        try:
+            self._find(target).version(target.version, target.label)
+        except (ValueError, errors.NotFoundError):
+            return False
+        return True
+
     @contextlib.asynccontextmanager
     async def admit(self, target: Target) -> AsyncIterator["Admission"]:
-        """Give a request a place in its model's queue, and end the block at its deadline."""
-        model, number = self._find(target)
-        admission = Admission(model, number, self._loads[model.name], self._settings)
+        """Give a request its share of its model's limits, and end the block at its deadline."""
+        model, timer = self._find(target), asyncio.timeout(self.seconds_left())
+        admission = Admission(self, model, target, timer)
         try:
-            async with asyncio.timeout(self._timeout(target)):
+            async with timer:
                 await model.has_looked.wait()
                 yield admission
+        except TimeoutError:
+            admission.check_kept()
+            raise
         finally:
             admission.release()
 
-    def failure(self, error: Exception, target: Target, hints: Wordings) -> Failure:
+    def failure(self, error: Exception, hints: Wordings) -> Failure:
         """Return what to tell the client whose request raised `error`."""
         if isinstance(error, TimeoutError | errors.DeadlineExceededError):
-            limit = f"{self._timeout(target):g} s"
+            limit = f"{self._timeout:g} s"
             error = errors.DeadlineExceededError(f"the request took over the limit of {limit}")
-        model = self.repository.models.get(target.model)
-        if (failure := failure_of(error, model.folders if model else (), hints)) is UNEXPECTED:
+        failure = failure_of(error, self._model.folders if self._model else (), hints)
+        if failure is UNEXPECTED:
             log.error("a request failed", exc_info=error)
         return failure
 
-    def _timeout(self, target: Target) -> float:
-        return min(target.timeout, self._settings.timeout)
+    def record(self, status: int | str, code: str) -> None:
+        """Count the answer, by its protocol's `status` and by the name of its neutral `code`."""
+        model, seconds = self._model.name if self._model else "", time.monotonic() - self._began
+        self.service.metrics.record(
+            model, self.version_number, self._protocol, self.method, status, code, seconds
+        )
 
-    def _find(self, target: Target) -> tuple[ServedModel, int | None]:
-        if not (model := self.repository.models.get(target.model)):
-            raise errors.NotFoundError(f"there is no model {target.model!r}")
-        if target.label is None:
-            return model, target.version
-        if target.label not in model.labels:
-            raise ValueError(f"the model {model.name!r} has no label {target.label!r}")
-        return model, model.labels[target.label]
+    def _find(self, target: Target) -> ServedModel:
+        if not target.model:
+            raise ValueError("the request names no model")
+        if not (model := self.service.repository.models.get(target.model)):
+            raise errors.NotFoundError(f"there is no model {target.model!r:.200}")
+        self._model = model
+        return model
 
 
-class _Load:
-    """What one model's requests under way add up to."""
+class _Bodies:
+    """The bodies of one model's requests under way."""
 
     def __init__(self) -> None:
-        self.requests = self.body_bytes = 0
+        self.byte_count = 0
+        self.arriving: dict[Admission, float] = {}
+        """Those that are not whole yet, each with the time since when it counts, oldest first."""
         # With one thread, only one large message at a time is in memory in its parsed form.
         self.translator = ThreadPoolExecutor(1, "tfc-translator")
 
 
 class Admission:
-    """One request's share of its model's limits, and its hold on the version that answers it."""
+    """One request's share of its model's limits, and its hold on the version that answers it.
 
-    def __init__(self, model: ServedModel, number: int | None, load: _Load, settings: Settings):
-        if load.requests >= (most := settings.max_queue):
-            raise errors.ResourceExhaustedError(f"the queue is full: {most} requests are under way")
-        load.requests += 1
-        self._model, self._number, self._load = model, number, load
-        self.most_bytes, self._body_bytes = settings.max_body_bytes, 0
+    It takes a place in the queue only once its body is whole, so a stalled client takes none.
+    """
+
+    def __init__(
+        self, exchange: Exchange, model: ServedModel, target: Target, timer: asyncio.Timeout
+    ) -> None:
+        self._exchange, self._model, self._target, self._timer = exchange, model, target, timer
+        self._settings, self._bodies = exchange.service.settings, exchange.service.bodies_of(model)
+        self.most_bytes, self._body_bytes = self._settings.max_body_bytes, 0
         self._version: Version | None = None
+        self._is_dropped = False
+        self._check_queue()
 
-    def reserve(self, byte_count: int) -> None:
-        """Count the request's body as at least `byte_count` bytes, or refuse it."""
-        if byte_count <= self._body_bytes:
-            return
+    def _check_queue(self) -> None:
+        if self._model.requests >= (most := self._settings.max_queue):
+            raise errors.ResourceExhaustedError(f"the queue is full: {most} requests are under way")
+
+    def check_size(self, byte_count: int) -> None:
         if byte_count > self.most_bytes:
             raise TooLargeError(f"the body is over the limit of {self.most_bytes:,} bytes")
-        total = self._load.body_bytes - self._body_bytes + byte_count
-        if total > (most := _LARGEST_BODIES * self.most_bytes):
-            raise errors.ResourceExhaustedError(
-                f"the queue is full: its bodies pass {most:,} bytes"
-            )
-        self._load.body_bytes, self._body_bytes = total, byte_count
+
+    async def reserve(self, byte_count: int) -> None:
+        """Count the body as at least `byte_count` bytes, which have come, or refuse it.
+
+        If there is no room, the upload that has taken longest gives way, once it is slow.
+        """
+        self.check_size(byte_count)
+        if byte_count <= max(self._body_bytes, _SMALL_BYTES):
+            return
+        bodies, most = self._bodies, _LARGEST_BODIES * self.most_bytes
+        self.check_kept()
+        if self._version is None:
+            bodies.arriving.setdefault(self, time.monotonic())
+        while bodies.byte_count - self._body_bytes + byte_count > most:
+            slowest, since = next(iter(bodies.arriving.items()), (self, 0))
+            if slowest is self:
+                raise errors.ResourceExhaustedError(
+                    f"the queue is full: its bodies pass {most:,} bytes"
+                )
+            if time.monotonic() - since > _SLOW_UPLOAD_SECONDS:
+                slowest._drop()
+            else:
+                await asyncio.sleep(_POLL_SECONDS)
+                self.check_kept()
+        bodies.byte_count += byte_count - self._body_bytes
+        self._body_bytes = byte_count
+
+    def _drop(self) -> None:
+        self._is_dropped = True
+        self._release_body()
+        if not self._timer.expired():
+            self._timer.reschedule(0)
+
+    def check_kept(self) -> None:
+        """Refuse a request that had to give way."""
+        if self._is_dropped:
+            raise errors.ResourceExhaustedError("the body came slowly, and others needed its room")
 
     def version(self) -> Version:
         """Return the version that answers. The first call chooses it, and keeps it loaded."""
         if self._version is None:
-            self._version = self._model.version(self._number)
+            self._bodies.arriving.pop(self, None)
+            self._check_queue()
+            self._version = self._model.version(self._target.version, self._target.label)
+            self._exchange.version_number = self._version.number
             self._version.requests += 1
+            self._model.requests += 1
         return self._version
 
+    def endpoint(self, signature: str, method: str) -> Endpoint:
+        """Return the endpoint of a signature, with which to "predict", "classify" or "regress"."""
+        endpoint = (version := self.version()).endpoint(signature)
+        if self._settings.checks_method_names:
+            declared = version.signature_defs[name := endpoint.runner.spec.name].method_name
+            suitable = ("predict", "classify", "regress") if method == "predict" else (method,)
+            if declared not in [METHOD_PREFIX + item for item in suitable]:
+                raise ValueError(f"the signature {name!r} is for {declared!r}, so cannot {method}")
+        return endpoint
+
     async def translate(self, size: int, work: Callable[..., _Result], *args: Any) -> _Result:
-        """Decode or encode a message of about `size` bytes, off the event loop if it is large."""
+        """Do as much work as `size` bytes of JSON take, off the event loop if that is much."""
         if size <= _MOST_BYTES_ON_LOOP:
             return work(*args)
-        return await asyncio.wrap_future(self._load.translator.submit(work, *args))
+        return await asyncio.wrap_future(self._bodies.translator.submit(work, *args))
 
     async def infer(self, request: Request) -> Results:
         """Run the request, and return the outputs that it wants."""
-        version = self.version()
-        endpoint = version.endpoint(request.signature)
+        (endpoint, values, outputs), version = request, self.version()
+        chosen = await endpoint.selecting(outputs) if outputs else endpoint
+        began = time.perf_counter()
         with version.with_own_assets(endpoint):
-            results = await endpoint.call_async(request.values)
-        return {name: results[name] for name in request.outputs} or results
+            results = await chosen.call_async(values, self._exchange.seconds_left())
+        version.meter.ran(self._exchange.method, time.perf_counter() - began)
+        return {name: results[name] for name in outputs} or results
+
+    def _release_body(self) -> None:
+        self._bodies.arriving.pop(self, None)
+        self._bodies.byte_count -= self._body_bytes
+        self._body_bytes = 0
 
     def release(self) -> None:
-        self._load.requests -= 1
-        self._load.body_bytes -= self._body_bytes
+        self._release_body()
         if self._version:
             self._version.requests -= 1
+            self._model.requests -= 1
 
 
 def encoded_size(result: Any) -> int:
-    """Estimate how many bytes an output takes in an answer."""
+    """Estimate how many bytes an output, or a tuple of them, takes as JSON."""
     if isinstance(result, tuple):
         return sum(map(encoded_size, result))
     if isinstance(result, SparseTensor | RaggedTensor):
         return encoded_size(result.values)
     return int(result.size) * _BYTES_PER_ELEMENT
-
-
-class Metrics:
-    """The Prometheus metrics. No client chooses a label's value, so their number is bounded."""
-
-    def __init__(self, models: Mapping[str, ServedModel], loads: Mapping[str, _Load]) -> None:
-        self._models = models
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        requests = Counter(
-            "tfc_requests", "Requests answered.", ["model", "method", "status"], registry=registry
-        )
-        seconds = Histogram(
-            "tfc_request_seconds",
-            "Time from a request's headers to its answer.",
-            ["model", "method"],
-            registry=registry,
-            buckets=_SECONDS,
-        )
-        self._requests = functools.cache(requests.labels)
-        self._seconds = functools.cache(seconds.labels)
-
-        def gauge(name: str, meaning: str, read: Callable[[str], float]) -> None:
-            family = Gauge(name, meaning, ["model"], registry=registry)
-            for model in models:
-                family.labels(model).set_function(functools.partial(read, model))
-
-        gauge("tfc_requests_under_way", "Requests not yet answered.", lambda m: loads[m].requests)
-        gauge(
-            "tfc_model_version",
-            "The newest version that is available, or -1.",
-            lambda m: -1 if (number := models[m].newest) is None else number,
-        )
-        gauge(
-            "tfc_failed_versions",
-            "Versions that are on disk and failed to load.",
-            lambda m: sum(status.failure is not None for status in models[m].statuses()),
-        )
-
-    def record(self, model: str, method: str, status: int, seconds: float) -> None:
-        """Count an answer, whose `status` is in its protocol's terms."""
-        model = model if model in self._models else ""
-        self._requests(model, method, status).inc()
-        self._seconds(model, method).observe(seconds)

@@ -85,6 +85,7 @@ static PyMethodDef functions[] = {
     {"set_hook", set_hook, METH_VARARGS, NULL},
     {"settle_loans", settle, METH_VARARGS, NULL},
     {"start_openvino", start_openvino, METH_O, NULL},
+    {"unpack_prefixed_strings", unpack_prefixed_strings, METH_VARARGS, NULL},
     {"unpack_strings", unpack_strings, METH_VARARGS, NULL},
     {"view", tensor_view, METH_VARARGS, NULL},
     {0},

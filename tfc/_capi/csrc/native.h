@@ -280,6 +280,7 @@ PyObject *tensor_to_list(Tensor *tensor);
 /* packed.c */
 
 PyObject *pack_strings(PyObject *module, PyObject *args);
+PyObject *unpack_prefixed_strings(PyObject *module, PyObject *args);
 PyObject *unpack_strings(PyObject *module, PyObject *args);
 
 /* region.c */

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfc._capi import native
 from tfc._capi.native import TensorBase
@@ -21,7 +22,6 @@ _Tensor = TypeVar("_Tensor", bound=TensorBase)
 
 _HEADER = {"dtype", "tensor_shape", "version_number"}
 _LONGEST_VARINT = 10
-# The typed field of a dtype, and what the values in that field are.
 _FIELDS = {
     dtypes.bool_: ("bool_val", dtypes.bool_),
     dtypes.string: ("string_val", dtypes.string),
@@ -44,7 +44,8 @@ _LISTS = {
 }
 
 
-def _field_of(dtype: DType) -> tuple[str, DType]:
+def field_of(dtype: DType) -> tuple[str, DType]:
+    """Return the typed field that holds `dtype`, and what the values in that field are."""
     other = ("int_val", dtype) if kind_of(dtype) is Kind.INTEGER else ("float8_val", dtypes.uint8)
     return _FIELDS.get(dtype, other)
 
@@ -60,7 +61,7 @@ def to_message(tensor: TensorBase, form: str | None = None) -> Message:
         dtype=tensor.dtype.as_datatype_enum,
         tensor_shape=protos.shape_message(tensor.shape),
     )
-    field, stored_as = _field_of(tensor.dtype)
+    field, stored_as = field_of(tensor.dtype)
     if form == "content" or (form is None and not is_string):
         message.tensor_content = _join_strings(values.tolist()) if is_string else values.tobytes()
     elif field == "float8_val":
@@ -87,26 +88,28 @@ def from_bytes(cls: type[_Tensor], data: Any) -> _Tensor:
     return from_message(cls, protos.parse("TensorProto", bytes(data)))
 
 
-def from_message(cls: type[_Tensor], message: Message) -> _Tensor:
-    dtype, shape = _read_header(message)
-    field, stored_as = _field_of(dtype)
+def from_message(cls: type[_Tensor], message: Message, content: Any = None) -> _Tensor:
+    """Read a TensorProto. A buffer `content` stands in for its ``tensor_content``."""
+    dtype, shape = read_header(message)
+    field, stored_as = field_of(dtype)
     filled = {descriptor.name for descriptor, _ in message.ListFields()} - _HEADER
     if stray := filled - {"tensor_content", field}:
         raise ValueError(f"a TensorProto of {dtype} cannot have values in {min(stray)}")
-    content, count = message.tensor_content, math.prod(shape)
+    content, count = content or message.tensor_content, math.prod(shape)
 
     if dtype is dtypes.string:
-        strings = _split_strings(content, count) if content else list(message.string_val)
+        strings = _split_strings(bytes(content), count) if content else list(message.string_val)
         return _repeat_last_string(cls, strings, shape)
     tensor: _Tensor = native.allocate(dtype, shape, not filled)
     if content:
         memory.fill(tensor, content)
     elif filled:
-        _fill_from_field(tensor, list(getattr(message, field)), field, stored_as)
+        _fill_from_field(tensor, getattr(message, field), field, stored_as)
     return tensor
 
 
-def _read_header(message: Message) -> tuple[DType, Shape]:
+def read_header(message: Message) -> tuple[DType, Shape]:
+    """Return the dtype and shape of a TensorProto, or refuse them."""
     dtype = dtypes.BY_CODE.get(message.dtype)
     if dtype is None:
         raise ValueError(f"the TensorProto has no valid dtype: its code is {message.dtype}")
@@ -126,11 +129,21 @@ def _check_count(found: int, count: int) -> None:
         raise ValueError(f"the TensorProto has {found} values, but its shape holds {count}")
 
 
-def _fill_from_field(tensor: TensorBase, stored: list[Any], field: str, stored_as: DType) -> None:
+def numbers_in(field: Any, dtype: DType) -> NDArray[Any]:
+    """Return the values of a repeated field, or raise OverflowError if `dtype` cannot hold one."""
+    if isinstance(field, bytes):
+        return np.frombuffer(field, np.uint8)
+    # A recent protobuf hands its memory over whole. A narrow integer lies in a wider field.
+    if kind_of(dtype) is Kind.INTEGER and element_size(dtype) < 4:
+        return TensorBase(np.asarray(field, np.int64), dtype).numpy()
+    return np.asarray(field, dtype.as_numpy_dtype)
+
+
+def _fill_from_field(tensor: TensorBase, stored: Any, field: str, stored_as: DType) -> None:
     if kind_of(tensor.dtype) is Kind.COMPLEX and len(stored) % 2:
         raise ValueError(f"{field} in the TensorProto ends with half of a complex number")
     try:
-        values = TensorBase(stored, stored_as).numpy().view(tensor.dtype.as_numpy_dtype)
+        values = numbers_in(stored, stored_as).view(tensor.dtype.as_numpy_dtype)
     except OverflowError as error:
         raise ValueError(f"{field} in the TensorProto is corrupt: {error}") from None
     _check_count(len(values), tensor.size)

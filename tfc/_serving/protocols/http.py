@@ -1,26 +1,26 @@
-"""What every protocol over HTTP shares: bodies, refusals, probes, metrics and the listener."""
+"""What every protocol over HTTP shares: bodies, refusals, probes and metrics."""
 
 import contextlib
 import json
-import signal
-import socket
-import threading
+import re
 import zlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import unquote
 
-from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import ASGIApp
 
 from tfc import errors
 from tfc._formats.problems import Wordings
-from tfc._serving.failures import Code, TooLargeError, log
-from tfc._serving.service import Admission, Service, Target
+from tfc._serving.failures import Code, TooLargeError
+from tfc._serving.service import Admission, Exchange, Service
+
+if TYPE_CHECKING:
+    import uvicorn
 
 Protocol: TypeAlias = Callable[[Service, Request], Awaitable[Response]]
 
@@ -42,11 +42,12 @@ _STATUSES = {
 """As in TensorFlow Serving. Every other code is 500."""
 
 _HTTP_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-_GZIP_WINDOW = 16 + zlib.MAX_WBITS
-_GZIP_BEST_RATIO = 1032
+_WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_PACKINGS = re.compile("|".join(_WINDOWS))
+_BEST_RATIO = 1032
 # Longer than the minute for which load balancers keep an idle connection, so that they close it.
 _KEEP_ALIVE_SECONDS = 75
-_BACKLOG = 2048
+BACKLOG = 2048
 
 
 def application(service: Service, protocols: Mapping[str, Protocol]) -> Starlette:
@@ -72,13 +73,15 @@ def application(service: Service, protocols: Mapping[str, Protocol]) -> Starlett
         return json_response({"error": error.detail}, error.status_code)
 
     routes = [
+        *(route(path, _metrics) for path in service.settings.metrics_paths),
         *(route(f"{at}/{{path:path}}", item, _HTTP_METHODS) for at, item in protocols.items()),
+        *(route(at, item) for at, item in protocols.items()),
         route("/health", _health),
         route("/ready", _ready),
-        route("/metrics", _metrics),
-        route("/monitoring/prometheus/metrics", _metrics),  # TensorFlow Serving's path.
     ]
-    return Starlette(routes=routes, lifespan=lifespan, exception_handlers={HTTPException: refuse})
+    app = Starlette(routes=routes, lifespan=lifespan, exception_handlers={HTTPException: refuse})
+    app.state.service = service
+    return app
 
 
 async def _health(service: Service, request: Request) -> Response:
@@ -92,62 +95,78 @@ async def _ready(service: Service, request: Request) -> Response:
 
 
 async def _metrics(service: Service, request: Request) -> Response:
-    encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(service.metrics.registry), headers={"content-type": content_type})
+    text, content_type = await service.metrics.render(request.headers.get("accept", ""))
+    return Response(text, headers={"content-type": content_type})
 
 
 def json_response(content: object, status: int = 200) -> Response:
     return Response(json.dumps(content) + "\n", status, media_type="application/json")
 
 
-def refusal(service: Service, error: Exception, target: Target, hints: Wordings) -> Response:
-    """Return the answer to a request that raised `error`."""
-    if isinstance(error, HTTPException):
-        return json_response({"error": error.detail}, error.status_code)
-    if isinstance(error, ClientDisconnect):
-        error = errors.CancelledError("the client left")
-    code, message = service.failure(error, target, hints)
-    status = 413 if isinstance(error, TooLargeError) else _STATUSES.get(code, 500)
-    return json_response({"error": message}, status)
+async def recorded(exchange: Exchange, answer: Awaitable[Response], hints: Wordings) -> Response:
+    """Return the `answer`, or else the refusal for what it raises, and count it."""
+    try:
+        response, outcome = await answer, "OK"
+    except Exception as error:
+        if isinstance(error, ClientDisconnect):
+            error = errors.CancelledError("the client left")
+        code, message = exchange.failure(error, hints)
+        status = 413 if isinstance(error, TooLargeError) else _STATUSES.get(code, 500)
+        response, outcome = json_response({"error": message}, status), code.name
+    exchange.record(response.status_code, outcome)
+    return response
+
+
+def match_path(pattern: re.Pattern[str], request: Request) -> dict[str, str] | None:
+    """Match the path below a protocol's prefix. A name in it may hold an escaped "/" or ":"."""
+    path, raw = request.path_params.get("path", ""), request.scope.get("raw_path") or b""
+    if b"%" in raw:
+        prefix = request.scope["path"].removesuffix(path)
+        if found := pattern.fullmatch(raw.decode("latin-1").split("/", prefix.count("/"))[-1]):
+            return {key: unquote(text) for key, text in found.groupdict("").items()}
+    return (found := pattern.fullmatch(path)) and found.groupdict("")
 
 
 async def read_body(request: Request, admission: Admission) -> bytes:
     """Return the body, uncompressed, or refuse it as soon as it is known to be too large."""
-    admission.reserve(int(request.headers.get("content-length", 0)))
-    encoding = request.headers.get("content-encoding", "identity").lower()
-    if encoding not in ("identity", "gzip"):
-        raise HTTPException(415, f"a body is plain or gzip, not {encoding!r}")
+    admission.check_size(int(request.headers.get("content-length", 0)))
     chunks, received = [], 0
     async for chunk in request.stream():
-        admission.reserve(received := received + len(chunk))
+        await admission.reserve(received := received + len(chunk))
         chunks.append(chunk)
+    admission.version()
     body = b"".join(chunks)
-    if encoding == "gzip":
-        largest = len(body) * _GZIP_BEST_RATIO
-        body = await admission.translate(largest, _unzipped, body, admission.most_bytes)
-        admission.reserve(len(body))
+    # Like TensorFlow Serving, this passes over other values, such as the "UTF-8" of some clients.
+    if packing := _PACKINGS.search(request.headers.get("content-encoding", "").lower()):
+        largest = len(body) * _BEST_RATIO
+        body = await admission.translate(largest, _unpacked, body, packing[0], admission.most_bytes)
+        await admission.reserve(len(body))
     return body
 
 
-def _unzipped(data: bytes, most_bytes: int) -> bytes:
+def _unpacked(data: bytes, packing: str, most_bytes: int) -> bytes:
     """Uncompress `data`, but stop once the result is over `most_bytes`."""
-    stream = zlib.decompressobj(_GZIP_WINDOW)
+    stream = zlib.decompressobj(_WINDOWS[packing])
     try:
         body = stream.decompress(data, most_bytes + 1)
     except zlib.error as error:
-        raise ValueError(f"the body is not gzip: {error}") from None
+        raise ValueError(f"the body is not {packing}: {error}") from None
     if len(body) <= most_bytes and (not stream.eof or stream.unused_data):
-        raise ValueError("the body is not one whole gzip stream")
+        raise ValueError(f"the body is not one whole {packing} stream")
     return body
 
 
-def listen(app: ASGIApp, host: str, port: int, stop_seconds: int) -> None:
-    """Run `app` under Uvicorn until a signal stops it."""
+def server_config(app: Starlette, stop_seconds: int, **options: Any) -> "uvicorn.Config":
+    """Return how Uvicorn is to run `app`. `options` are more of its own."""
     import uvicorn  # Another server may run the application, without this one installed.
 
-    config = uvicorn.Config(
+    from tfc._serving.protocols.connection import Connection
+
+    settings = app.state.service.settings
+    return uvicorn.Config(
         app,
-        backlog=_BACKLOG,
+        http=type("Connection", (Connection,), {"patience": min(settings.timeout, settings.rest_timeout)}),
+        backlog=BACKLOG,
         lifespan="on",
         ws="none",
         log_config=None,
@@ -156,19 +175,5 @@ def listen(app: ASGIApp, host: str, port: int, stop_seconds: int) -> None:
         proxy_headers=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=stop_seconds,
+        **options,
     )
-    server = uvicorn.Server(config)
-    is_ipv6 = ":" in host
-    family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
-    with socket.create_server((host, port), family=family, backlog=_BACKLOG) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        address, port = listener.getsockname()[:2]
-        # Uvicorn raises the signal again once it has stopped, which would make that stop a death.
-        is_main = threading.current_thread() is threading.main_thread()
-        earlier = signal.signal(signal.SIGTERM, server.handle_exit) if is_main else None
-        try:
-            log.info("listening on http://%s:%d", f"[{address}]" if is_ipv6 else address, port)
-            server.run([listener])
-        finally:
-            if is_main:
-                signal.signal(signal.SIGTERM, earlier)

@@ -3,12 +3,10 @@
 import functools
 import inspect
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from google.protobuf.json_format import MessageToDict
-from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
@@ -21,10 +19,10 @@ from tfc._formats.problems import Wordings
 from tfc._runtime.signature import Results
 from tfc._serving import examples
 from tfc._serving.endpoint import Endpoint
-from tfc._serving.failures import HINTS, TooLargeError
-from tfc._serving.protocols.http import json_response, read_body, refusal
+from tfc._serving.failures import HINTS
+from tfc._serving.protocols.http import json_response, match_path, read_body, recorded
 from tfc._serving.repository import Status
-from tfc._serving.service import Request, Service, Target, encoded_size
+from tfc._serving.service import Admission, Exchange, Request, Service, Target, encoded_size
 from tfc._serving.version import Version
 
 _Writer: TypeAlias = Callable[[Results], str]
@@ -41,7 +39,13 @@ _USAGE = (
 )
 _HINTS: Wordings = {
     **HINTS,
-    "example": 'send features to :classify or :regress, or each tf.Example as {"b64": ...}',
+    "example": 'send each row as an object of its features, or as a tf.Example in {"b64": ...}',
+}
+_ORIGIN = re.compile("https?://")
+_CORS = {
+    "access-control-allow-origin": "*",
+    "access-control-allow-methods": "POST, GET",
+    "access-control-allow-headers": "Content-Type",
 }
 _BINARY_SUFFIX = "_bytes"
 _STRINGS = TensorSpec(tfc.string, None, "dense", ())
@@ -56,32 +60,31 @@ _FEATURE_KINDS = {bool: "int64", int: "int64", float: "float", str: "bytes", dic
 
 async def respond(service: Service, http: HttpRequest) -> Response:
     """Answer any request under ``/v1``."""
-    began, target, method = time.perf_counter(), Target(""), "unknown"
-    try:
-        pattern = _PATHS.get(http.method)
-        if not (path := pattern and pattern.fullmatch(http.path_params["path"])):
-            raise HTTPException(400, f"malformed request: {_USAGE}")
-        method = (path["method"] or "status").lower()
-        number = int(path["version"]) if path["version"] else None
-        target = Target(path["name"], number, path["label"])
-        response = await _answer(service, http, target, method)
-    except Exception as error:
-        response = refusal(service, error, target, _HINTS)
-    service.metrics.record(target.model, method, response.status_code, time.perf_counter() - began)
+    exchange = Exchange(service, "rest", service.settings.rest_timeout)
+    response = await recorded(exchange, _answer(exchange, http), _HINTS)
+    if service.settings.cors:
+        response.headers.update(_CORS)
     return response
 
 
-async def _answer(service: Service, http: HttpRequest, target: Target, method: str) -> Response:
+async def _answer(exchange: Exchange, http: HttpRequest) -> Response:
+    if http.method == "OPTIONS":
+        if not _ORIGIN.search(http.headers.get("origin", "")):
+            raise ValueError("a CORS preflight needs the header Origin")
+        return Response()
+    if not (path := http.method in _PATHS and match_path(_PATHS[http.method], http)):
+        raise ValueError(f"malformed request: {_USAGE}")
+    exchange.method = method = path["method"].lower() or "status"
+    number = int(path["version"]) if path["version"] else None
+    target = Target(path["name"], number, path["label"] or None)
     if method == "status":
-        statuses = await service.statuses(target)
+        statuses = await exchange.statuses(target)
         return json_response({"model_version_status": list(map(_status, statuses))})
-    async with service.admit(target) as admission:
+    async with exchange.admit(target) as admission:
         if method == "metadata":
             return json_response(_metadata(target.model, admission.version()))
         body = await read_body(http, admission)
-        request, write = await admission.translate(
-            len(body), _read, method, body, admission.version(), admission.most_bytes
-        )
+        request, write = await admission.translate(len(body), _read, method, body, admission)
         del body
         results = await admission.infer(request)
         text = await admission.translate(sum(map(encoded_size, results.values())), write, results)
@@ -105,23 +108,22 @@ def _metadata(model: str, version: Version) -> dict[str, Any]:
     }
 
 
-def _read(method: str, body: bytes, version: Version, most_bytes: int) -> tuple[Request, _Writer]:
+def _read(method: str, body: bytes, admission: Admission) -> tuple[Request, _Writer]:
     if not isinstance(message := json_text.parse(body), dict):
         raise ValueError("the body is one JSON object")
     if not isinstance(signature := message.get("signature_name", ""), str):
         raise ValueError("'signature_name' is a string")
-    endpoint = version.endpoint(signature)
+    endpoint = admission.endpoint(signature, method)
     if method == "predict":
-        return _read_predict(message, signature, endpoint)
+        return _read_predict(message, endpoint)
     outputs = examples.outputs_for(method, endpoint)
     rows = _list_in(message, "examples")
     context = _serialized(message["context"], "context") if "context" in message else b""
-    if len(context) * len(rows) > most_bytes:
-        raise TooLargeError(f"a context for each example is over {most_bytes:,} bytes")
+    examples.check_context(context, len(rows), admission.most_bytes)
     serialized = [_serialized(row, f"examples[{index}]") for index, row in enumerate(rows)]
     examples.check_spelling({*message.get("context", ())}.union(*rows), endpoint.features)
     write = functools.partial(_classes if method == "classify" else _values, len(rows))
-    return Request(signature, examples.example_inputs(context, serialized), outputs), write
+    return Request(endpoint, examples.example_inputs(context, serialized), outputs), write
 
 
 def _list_in(message: dict[str, Any], key: str) -> list[Any]:
@@ -130,16 +132,16 @@ def _list_in(message: dict[str, Any], key: str) -> list[Any]:
     return items
 
 
-def _read_predict(
-    message: dict[str, Any], signature: str, endpoint: Endpoint
-) -> tuple[Request, _Writer]:
+def _read_predict(message: dict[str, Any], endpoint: Endpoint) -> tuple[Request, _Writer]:
     """Read values that come by rows (``instances``) or by columns (``inputs``)."""
     if (by_row := "instances" in message) == ("inputs" in message):
         raise ValueError("the body must have exactly one of 'instances' and 'inputs'")
-    if by_row:
-        columns = _columns_of_rows(_list_in(message, "instances"), endpoint)
-    else:
-        columns = _columns(message["inputs"], endpoint)
+    value = _list_in(message, "instances") if by_row else message["inputs"]
+    write = _predictions if by_row else _outputs
+    if endpoint.features and _are_features(value if by_row else [value], endpoint):
+        serialized = examples.examples_of_rows(value if by_row else _rows(value), endpoint)
+        return Request(endpoint, {endpoint.only_input: serialized}), write
+    columns = _columns_of_rows(value, endpoint) if by_row else _columns(value, endpoint)
     described, inputs = endpoint.runner.describe(columns), {}
     for name, column in columns.items():
         spec = described[name].spec
@@ -150,7 +152,22 @@ def _read_predict(
                 inputs[name] = json_values.encode(column, spec)
     if endpoint.features and (given := set(_feature_names([*columns.values()]))):
         examples.check_spelling(given, endpoint.features)
-    return Request(signature, inputs), _predictions if by_row else _outputs
+    return Request(endpoint, inputs), write
+
+
+def _are_features(objects: list[Any], endpoint: Endpoint) -> bool:
+    """Tell whether JSON objects name features that the model parses, and none of its inputs."""
+    if not all(json_values.holds_inputs(item, endpoint.runner) for item in objects):
+        return False
+    keys, spec = set().union(*objects), endpoint.runner.spec
+    return keys.isdisjoint([*spec.inputs, *spec.aliases]) and not keys.isdisjoint(endpoint.features)
+
+
+def _rows(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    lengths = {len(cells) if isinstance(cells, list) else None for cells in columns.values()}
+    if len(lengths) > 1 or None in lengths:
+        raise ValueError("each feature in 'inputs' is a list, with one item for each row")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _feature_names(value: Any) -> Iterator[str]:
@@ -205,6 +222,7 @@ def _named_unless_single(columns: dict[str, list[str]]) -> list[str]:
 def _serialized(features: Any, place: str) -> bytes:
     if not isinstance(features, dict):
         raise ValueError(f"{place} is not an object of features")
+    values = {}
     for name, value in features.items():
         items = value if isinstance(value, list) else [value]
         kinds = {_FEATURE_KINDS.get(type(item), "") for item in items}
@@ -212,8 +230,9 @@ def _serialized(features: Any, place: str) -> bytes:
             raise ValueError(f"{place}: the feature {name!r} holds a null, or a list in a list")
         if len(kinds) > 1:
             raise ValueError(f"{place}: the feature {name!r} mixes {' and '.join(sorted(kinds))}")
+        values[name] = list(map(int, items)) if kinds == {"int64"} else value  # Some may be bools.
     with json_values.naming_input(place):
-        return tfc.example({key: json_values.decode(v, _STRINGS) for key, v in features.items()})
+        return tfc.example({key: json_values.decode(v, _STRINGS) for key, v in values.items()})
 
 
 def _classes(count: int, results: Results) -> str:

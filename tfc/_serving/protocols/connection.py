@@ -1,0 +1,94 @@
+"""An HTTP/1.1 connection that waits for no client for ever, and declines any upgrade.
+
+Uvicorn limits only the time between requests. And with its quick parser, it loses the body of a
+request that offers HTTP/2, as Java's HttpClient and ``curl --http2`` do.
+"""
+
+import asyncio
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+_GRACE_SECONDS = 1  # So that a request that times out can be told so.
+
+
+class Connection(HttpToolsProtocol):
+    """Uvicorn's connection, with a time limit on each thing that the client has to do."""
+
+    patience: float
+    """The seconds for a request's headers, for its body, and for reading its answer."""
+
+    _read_timer: asyncio.TimerHandle | None = None
+    _write_timer: asyncio.TimerHandle | None = None
+    plain_head = b""
+    """The head of a request that offered an upgrade, without the offer."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self.parser = _Parser(self)
+        self._allow(self.timeout_keep_alive)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for timer in filter(None, (self._read_timer, self._write_timer)):
+            timer.cancel()
+        super().connection_lost(exc)
+
+    def _allow(self, seconds: float) -> None:
+        if self._read_timer:
+            self._read_timer.cancel()
+        self._read_timer = self.loop.call_later(seconds + _GRACE_SECONDS, self.transport.abort)
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._allow(self.patience)
+
+    def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade() and any(name == b"upgrade" for name, _ in self.headers):
+            version = self.parser.get_http_version().encode()
+            lines = [b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, version)]
+            lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+            self.plain_head = b"\r\n".join([*lines, b"", b""])
+        else:
+            super().on_headers_complete()
+            self._allow(self.patience)
+
+    def on_message_complete(self) -> None:
+        if not self.plain_head:
+            super().on_message_complete()
+            self._allow(2 * self.patience + self.timeout_keep_alive)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._write_timer = self.loop.call_later(self.patience, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._write_timer:
+            self._write_timer.cancel()
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        is_answered = self.transport.is_closing()
+        self._allow(self.patience if is_answered else 2 * self.patience)
+
+
+class _Parser(httptools.HttpRequestParser):  # type: ignore[misc]
+    """Reads a request again without its offer of an upgrade, at which parsing stops."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self.set_dangerous_leniencies(lenient_data_after_close=True)  # As Uvicorn's own does.
+        self._connection = connection
+
+    def feed_data(self, data: bytes) -> None:
+        connection, feed = self._connection, super().feed_data
+        while True:
+            try:
+                return feed(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                if not connection.plain_head:
+                    raise
+                data, connection.plain_head = connection.plain_head + data[upgrade.args[0] :], b""
+                connection.parser = _Parser(connection)
+                feed = super(_Parser, connection.parser).feed_data

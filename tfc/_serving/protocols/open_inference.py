@@ -1,0 +1,134 @@
+"""The Open Inference Protocol of KServe and Triton: what its REST and gRPC forms share."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import tfc
+from tfc import DType, Tensor, TensorSpec, errors
+from tfc._capi import native
+from tfc._formats import dtypes
+from tfc._formats.suggest import choices
+from tfc._runtime.tensor import memory
+from tfc._runtime.tensor.encoding import element_size
+from tfc._runtime.tensor.shapes import Shape
+from tfc._serving.endpoint import Endpoint
+from tfc._serving.protocols import tensors
+from tfc._serving.protocols.wire import Piece
+from tfc._serving.service import Exchange, Target
+
+SERVER = {"name": "tfc", "version": tfc.__version__, "extensions": ["binary_tensor_data"]}
+SIGNATURE = "signature_name"
+"""The parameter of a request that chooses a signature, which the protocol has no word for."""
+
+_DTYPES = {
+    "BOOL": dtypes.bool_,
+    **{f"INT{bits}": dtypes.BY_NAME[f"int{bits}"] for bits in (8, 16, 32, 64)},
+    **{f"UINT{bits}": dtypes.BY_NAME[f"uint{bits}"] for bits in (8, 16, 32, 64)},
+    **{f"FP{bits}": dtypes.BY_NAME[f"float{bits}"] for bits in (16, 32, 64)},
+    "BF16": dtypes.bfloat16,
+    "BYTES": dtypes.string,
+}
+_DATATYPES = {dtype: name for name, dtype in _DTYPES.items()}
+# Triton's extensions that change what a request means. Other parameters are only advice.
+_UNSUPPORTED = ("classification", "shared_memory_region", "sequence_id")
+_MOST_DIGITS = 19
+_PREFIX = np.dtype("<u4")
+
+
+def target_of(model: str, version: str) -> Target:
+    """Return the target for a version as a client writes it: empty, a number, or a label."""
+    if version.isascii() and version.isdigit() and len(version) <= _MOST_DIGITS:
+        return Target(model, int(version))
+    return Target(model, label=version or None)
+
+
+async def model_metadata(exchange: Exchange, target: Target) -> dict[str, Any]:
+    """Describe the default signature of a model."""
+    async with exchange.admit(target) as admission:
+        runner = admission.endpoint("", "predict").runner
+        # Naming every input leaves each part of a sparse or ragged one as a tensor of its own.
+        inputs = {name: item.spec for name, item in runner.describe(runner.spec.inputs).items()}
+        return {
+            "name": target.model,
+            "versions": list(map(str, exchange.available(target))),
+            "platform": "tensorflow_savedmodel",
+            "inputs": [_described(name, inputs[name]) for name in sorted(inputs)],
+            "outputs": [_described(name, runner.outputs[name]) for name in sorted(runner.outputs)],
+        }
+
+
+def _described(name: str, spec: TensorSpec) -> dict[str, Any]:
+    shape = [-1] if spec.shape is None else [-1 if size is None else size for size in spec.shape]
+    return {"name": name, "datatype": _datatype(name, spec.dtype), "shape": shape}
+
+
+def header_of(name: str, tensor: Tensor) -> dict[str, Any]:
+    """Return the name, datatype and shape of an output."""
+    return {"name": name, "datatype": _datatype(name, tensor.dtype), "shape": tensor.shape}
+
+
+def _datatype(name: str, dtype: DType | None) -> str:
+    if dtype is None or dtype not in _DATATYPES:
+        raise errors.UnimplementedError(
+            f"{name!r} is {dtype}, which the Open Inference Protocol lacks; "
+            "use TensorFlow Serving's"
+        )
+    return _DATATYPES[dtype]
+
+
+def check_parameters(parameters: Collection[str]) -> None:
+    for name in _UNSUPPORTED:
+        if name in parameters:
+            raise errors.UnimplementedError(f"the parameter {name!r} is not supported")
+
+
+def specs_of(names: Sequence[str], endpoint: Endpoint) -> Mapping[str, TensorSpec]:
+    """Return the spec of each of a request's inputs, or refuse one that is unknown or repeated."""
+    if len(set(names)) < len(names):
+        raise ValueError("an input is given twice")
+    described = endpoint.runner.describe(names)
+    return {name: described[name].spec for name in names}
+
+
+def read_header(
+    datatype: str, shape: Sequence[int], spec: TensorSpec, most_bytes: int
+) -> tuple[DType, Shape]:
+    """Return the dtype and shape that an input declares, or refuse them."""
+    if (dtype := _DTYPES.get(datatype)) is None:
+        known = choices(datatype[:20], _DTYPES, "datatypes")
+        raise ValueError(f"there is no datatype {datatype!r:.20}; {known}")
+    tensors.check_rank(len(shape))
+    tensors.check_header(dtype, sizes := tuple(shape), spec, most_bytes)
+    return dtype, sizes
+
+
+def shaped(values: Tensor, shape: Shape) -> Tensor:
+    """Return `values`, which are flat or already nested, in the `shape` that they must fill."""
+    if values.shape not in (shape, (math.prod(shape),)):
+        raise ValueError(f"its values, of shape {values.shape}, do not fill the shape {shape}")
+    return native.view(values, values.dtype, shape, 0)
+
+
+def from_raw(data: Piece, dtype: DType, shape: Shape) -> Tensor:
+    """Read binary data: little-endian numbers, or strings that each follow their length."""
+    count = math.prod(shape)
+    if dtype is dtypes.string:
+        return shaped(native.unpack_prefixed_strings(data, count), shape)
+    if len(data) != (size := count * element_size(dtype)):
+        raise ValueError(f"{dtype} of shape {shape} takes {size} bytes, not {len(data)}")
+    tensor: Tensor = native.allocate(dtype, shape, False)
+    memory.fill(tensor, data)
+    return tensor
+
+
+def to_raw(tensor: Tensor) -> Piece:
+    """Return the binary data of `tensor`, which for numbers is its own memory."""
+    if tensor.dtype is not dtypes.string:
+        return memory.bytes_view(tensor)
+    offsets, text = native.pack_strings(tensor)
+    prefixes = np.diff(offsets).astype(_PREFIX).view(np.uint8)
+    places = np.repeat(offsets[:-1], _PREFIX.itemsize)
+    return np.insert(np.frombuffer(text, np.uint8), places, prefixes).data

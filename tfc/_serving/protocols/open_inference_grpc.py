@@ -1,0 +1,117 @@
+"""The Open Inference Protocol over gRPC: ``inference.GRPCInferenceService``."""
+
+from tfc import DType, Tensor
+from tfc._data.json_values import naming_input
+from tfc._formats import dtypes, protos
+from tfc._formats.protos import Message
+from tfc._runtime.tensor.proto import numbers_in
+from tfc._serving.endpoint import Endpoint
+from tfc._serving.protocols import open_inference, tensors, wire
+from tfc._serving.protocols.messages import OPEN_INFERENCE
+from tfc._serving.protocols.wire import Method, Piece, Received
+from tfc._serving.service import Exchange, Request
+
+_RAW_INPUTS, _RAW_OUTPUTS = 7, 6  # The numbers of the fields that are read or written as bytes.
+_CONTENTS = {
+    dtypes.bool_: "bool_contents",
+    **dict.fromkeys((dtypes.int8, dtypes.int16, dtypes.int32), "int_contents"),
+    dtypes.int64: "int64_contents",
+    **dict.fromkeys((dtypes.uint8, dtypes.uint16, dtypes.uint32), "uint_contents"),
+    dtypes.uint64: "uint64_contents",
+    dtypes.float32: "fp32_contents",
+    dtypes.float64: "fp64_contents",
+    dtypes.string: "bytes_contents",
+}
+
+
+def _serialized(name: str, /, **fields: object) -> bytes:
+    return protos.serialize(protos.new(f"{OPEN_INFERENCE}.{name}", **fields))
+
+
+async def _server_live(exchange: Exchange, received: Received) -> bytes:
+    return _serialized("ServerLiveResponse", live=True)
+
+
+async def _server_ready(exchange: Exchange, received: Received) -> bytes:
+    return _serialized("ServerReadyResponse", ready=not exchange.service.unready_models())
+
+
+async def _server_metadata(exchange: Exchange, received: Received) -> bytes:
+    return _serialized("ServerMetadataResponse", **open_inference.SERVER)
+
+
+async def _model_ready(exchange: Exchange, received: Received) -> bytes:
+    target = open_inference.target_of(received.message.name, received.message.version)
+    return _serialized("ModelReadyResponse", ready=exchange.is_ready(target))
+
+
+async def _model_metadata(exchange: Exchange, received: Received) -> bytes:
+    target = open_inference.target_of(received.message.name, received.message.version)
+    metadata = await open_inference.model_metadata(exchange, target)
+    return _serialized("ModelMetadataResponse", **metadata)
+
+
+async def _infer(exchange: Exchange, received: Received) -> bytes:
+    message = received.message
+    target = open_inference.target_of(message.model_name, message.model_version)
+    async with exchange.admit(target) as admission:
+        number, signature = admission.version().number, ""
+        await admission.reserve(received.size)
+        if (parameter := message.parameters.get(open_inference.SIGNATURE)) is not None:
+            if not parameter.HasField("string_param"):
+                raise ValueError(f"the parameter {open_inference.SIGNATURE!r} is a string")
+            signature = parameter.string_param
+        endpoint = admission.endpoint(signature, "predict")
+        most_bytes = admission.most_bytes
+        request = await admission.translate(received.work, _read, received, endpoint, most_bytes)
+        outputs = tensors.dense_parts(await admission.infer(request))
+        head = {"model_name": target.model, "model_version": str(number), "id": message.id}
+        work = sum(tensors.work_to_write(tensor, True) for tensor in outputs.values())
+        return await admission.translate(work, _write, head, outputs)
+
+
+def _read(received: Received, endpoint: Endpoint, most_bytes: int) -> Request:
+    message, inputs = received.message, {}
+    given, raw = message.inputs, message.raw_input_contents
+    specs = open_inference.specs_of([item.name for item in given], endpoint)
+    for item in (message, *given, *message.outputs):
+        open_inference.check_parameters(item.parameters)
+    if raw and (len(raw) != len(given) or any(item.contents.ListFields() for item in given)):
+        raise ValueError("raw_input_contents must have an entry for each input, or for none")
+    for index, item in enumerate(given):
+        with naming_input(name := item.name):
+            spec = specs[name]
+            dtype, shape = open_inference.read_header(item.datatype, item.shape, spec, most_bytes)
+            if raw:
+                inputs[name] = open_inference.from_raw(received.content(raw[index]), dtype, shape)
+            else:
+                inputs[name] = open_inference.shaped(_values(item.contents, dtype), shape)
+    return Request(endpoint, inputs, [item.name for item in message.outputs])
+
+
+def _values(contents: Message, dtype: DType) -> Tensor:
+    field = _CONTENTS.get(dtype)
+    if field is None or any(filled.name != field for filled, _ in contents.ListFields()):
+        raise ValueError(f"the values of {dtype} go in {field or 'raw_input_contents'}")
+    values = getattr(contents, field)
+    return Tensor(list(values) if dtype is dtypes.string else numbers_in(values, dtype), dtype)
+
+
+def _write(head: dict[str, str], outputs: dict[str, Tensor]) -> bytes:
+    """Give every output as binary data, as Triton does."""
+    headers = [open_inference.header_of(name, tensor) for name, tensor in outputs.items()]
+    pieces: list[Piece] = [_serialized("ModelInferResponse", **head, outputs=headers)]
+    for tensor in outputs.values():
+        pieces += wire.field(_RAW_OUTPUTS, open_inference.to_raw(tensor))
+    return wire.joined(pieces)
+
+
+_SERVICE = f"{OPEN_INFERENCE}.GRPCInferenceService"
+METHODS = {
+    f"{_SERVICE}.ServerLive": Method("ready", _server_live),
+    f"{_SERVICE}.ServerReady": Method("ready", _server_ready),
+    f"{_SERVICE}.ModelReady": Method("ready", _model_ready),
+    f"{_SERVICE}.ServerMetadata": Method("metadata", _server_metadata),
+    f"{_SERVICE}.ModelMetadata": Method("metadata", _model_metadata),
+    f"{_SERVICE}.ModelInfer": Method("predict", _infer, (_RAW_INPUTS,)),
+}

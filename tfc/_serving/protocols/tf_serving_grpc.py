@@ -1,0 +1,288 @@
+"""TensorFlow Serving's gRPC protocol: PredictionService and ModelService."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tfc import DType, Tensor, errors
+from tfc._data.json_values import naming_input
+from tfc._formats import dtypes, protos
+from tfc._formats.protos import Message
+from tfc._runtime.signature import Results
+from tfc._runtime.tensor import memory, proto
+from tfc._runtime.tensor.encoding import element_size
+from tfc._runtime.tensor.shapes import Shape
+from tfc._serving import examples
+from tfc._serving.endpoint import Endpoint
+from tfc._serving.failures import Failure
+from tfc._serving.protocols import tensors, wire
+from tfc._serving.protocols.messages import TF_SERVING
+from tfc._serving.protocols.wire import Method, Piece, Received
+from tfc._serving.service import METHOD_PREFIX, Admission, Exchange, Request, Target, encoded_size
+
+# The numbers of the fields that are read or written as bare bytes.
+_INPUTS, _OUTPUTS, _KEY, _VALUE, _CONTENT = 2, 1, 1, 2, 4
+_PACKED_AS_IN_MEMORY = {
+    "float_val": 5,
+    "double_val": 6,
+    "scomplex_val": 9,
+    "bool_val": 11,
+    "dcomplex_val": 12,
+    "float8_val": 18,
+}
+_VALUES_AT_ONCE = 1 << 16  # Other threads get their turns in between.
+_SIGNATURES = "signature_def"
+
+
+def _new(name: str, /, **fields: object) -> Message:
+    return protos.new(f"{TF_SERVING}.{name}", **fields)
+
+
+def _serialized(name: str, /, **fields: object) -> bytes:
+    return protos.serialize(_new(name, **fields))
+
+
+def _target(spec: Message) -> Target:
+    match spec.WhichOneof("kind"):
+        case "version":
+            return Target(spec.name, spec.version.value)
+        case "version_label":
+            return Target(spec.name, label=spec.version_label)
+    return Target(spec.name)
+
+
+def _spec(model: str, version: int, signature: str = "") -> dict[str, Any]:
+    return {"name": model, "version": {"value": version}, "signature_name": signature}
+
+
+async def _predict(exchange: Exchange, received: Received) -> bytes:
+    message = received.message
+    spec = message.model_spec
+    async with exchange.admit(target := _target(spec)) as admission:
+        number = admission.version().number
+        try:
+            endpoint = admission.endpoint(spec.signature_name, "predict")
+        except ValueError as error:
+            raise errors.FailedPreconditionError(str(error)) from None
+        repeated = _check_inputs(received, endpoint, admission.most_bytes)
+        await admission.reserve(received.size + repeated)
+        work = received.work + repeated // wire.PARSED_PER_TEXT_BYTE
+        inputs = await admission.translate(work, _read_inputs, received)
+        results = await admission.infer(Request(endpoint, inputs, message.output_filter))
+        outputs, as_content = tensors.dense_parts(results), exchange.service.settings.tensor_content
+        work = sum(
+            tensors.work_to_write(tensor, as_content or _typed_field(tensor.dtype) is not None)
+            for tensor in outputs.values()
+        )
+        head = _predict_head(target.model, number, endpoint.runner.spec.name)
+        return await admission.translate(work, _write_outputs, head, outputs, as_content)
+
+
+def _check_inputs(received: Received, endpoint: Endpoint, most_bytes: int) -> int:
+    """Refuse inputs by their headers. Return how many bytes they leave to a repeated value."""
+    inputs, repeated = received.message.inputs, 0
+    described = endpoint.runner.describe(sorted(inputs))
+    for name in inputs:
+        tensor = inputs[name]
+        with naming_input(name):
+            tensors.check_rank(len(tensor.tensor_shape.dim))
+            dtype, shape = proto.read_header(tensor)
+            tensors.check_header(dtype, shape, described[name].spec, most_bytes)
+            count, size = math.prod(shape), element_size(dtype)
+            if content := received.content(tensor.tensor_content):
+                if len(content) < count * (1 if dtype is dtypes.string else size):
+                    raise ValueError(f"{len(content)} bytes do not fill {dtype} of shape {shape}")
+                continue
+            # As in TensorFlow, the last value of a typed field stands for all the rest.
+            values = getattr(tensor, proto.field_of(dtype)[0])
+            if (absent := count - len(values)) > 0:
+                size += len(values[-1]) if values and dtype is dtypes.string else 0
+                if (repeated := repeated + absent * size) + received.size > most_bytes:
+                    raise ValueError(
+                        f"its {len(values)} values do not fill the shape {shape}, "
+                        f"and repeating the last would pass {most_bytes:,} bytes"
+                    )
+    return repeated
+
+
+def _read_inputs(received: Received) -> dict[str, Tensor]:
+    given, inputs = received.message.inputs, {}
+    for name in sorted(given):
+        with naming_input(name):
+            content = received.content((tensor := given[name]).tensor_content)
+            inputs[name] = proto.from_message(Tensor, tensor, content)
+    return inputs
+
+
+@functools.lru_cache(maxsize=256)
+def _predict_head(model: str, version: int, signature: str) -> bytes:
+    return _serialized("PredictResponse", model_spec=_spec(model, version, signature))
+
+
+def _write_outputs(head: bytes, outputs: dict[str, Tensor], as_content: bool) -> bytes:
+    pieces: list[Piece] = [head]
+    for name, tensor in outputs.items():
+        value = wire.field(_VALUE, *_tensor_pieces(tensor, as_content))
+        pieces += wire.field(_OUTPUTS, *wire.field(_KEY, name.encode()), *value)
+    return wire.joined(pieces)
+
+
+def _typed_field(dtype: DType) -> int | None:
+    """Return the number of the typed field, if a tensor's memory can go into it as it is."""
+    return _PACKED_AS_IN_MEMORY.get(proto.field_of(dtype)[0])
+
+
+@functools.lru_cache(maxsize=1024)
+def _tensor_head(dtype: DType, shape: Shape) -> bytes:
+    fields = {"dtype": dtype.as_datatype_enum, "tensor_shape": protos.shape_message(shape)}
+    return protos.serialize(protos.new("TensorProto", **fields))
+
+
+def _tensor_pieces(tensor: Tensor, as_content: bool) -> list[Piece]:
+    """Return a serialised TensorProto. Messages that are laid end to end merge."""
+    dtype = tensor.dtype
+    if as_content and dtype is dtypes.string:
+        return [tensor.to_proto("content")]
+    pieces: list[Piece] = [_tensor_head(dtype, tensor.shape)]
+    if number := _CONTENT if as_content else _typed_field(dtype):
+        return pieces + wire.field(number, memory.bytes_view(tensor))
+    (name, stored_as), values = proto.field_of(dtype), memory.flat_view(tensor)
+    values = values if dtype is dtypes.string else values.view(stored_as.as_numpy_dtype)
+    for start in range(0, len(values), _VALUES_AT_ONCE):
+        some = values[start : start + _VALUES_AT_ONCE].tolist()
+        pieces.append(protos.serialize(protos.new("TensorProto", **{name: some})))
+    return pieces
+
+
+async def _classify(exchange: Exchange, received: Received) -> bytes:
+    ((spec, result),) = await _run_tasks(exchange, received, [("classify", received.message)])
+    return _serialized("ClassificationResponse", model_spec=spec, result=result)
+
+
+async def _regress(exchange: Exchange, received: Received) -> bytes:
+    ((spec, result),) = await _run_tasks(exchange, received, [("regress", received.message)])
+    return _serialized("RegressionResponse", model_spec=spec, result=result)
+
+
+async def _multi_inference(exchange: Exchange, received: Received) -> bytes:
+    tasks, signatures = [], set()
+    for task in received.message.tasks:
+        if task.method_name not in (f"{METHOD_PREFIX}classify", f"{METHOD_PREFIX}regress"):
+            raise errors.UnimplementedError(
+                f"a task's method_name is {METHOD_PREFIX}classify or {METHOD_PREFIX}regress, "
+                f"not {task.method_name!r:.200}"
+            )
+        if (signature := task.model_spec.signature_name or "serving_default") in signatures:
+            raise ValueError(f"two tasks ask for the signature {signature!r:.200}")
+        signatures.add(signature)
+        tasks.append((task.method_name.removeprefix(METHOD_PREFIX), task))
+    if len({task.model_spec.name for _, task in tasks}) != 1:
+        raise ValueError("there must be a task, and all tasks must name the same model")
+    response, answers = _new("MultiInferenceResponse"), await _run_tasks(exchange, received, tasks)
+    for (method, _), (spec, result) in zip(tasks, answers, strict=True):
+        field = "classification_result" if method == "classify" else "regression_result"
+        response.results.add(model_spec=spec, **{field: result})
+    return protos.serialize(response)
+
+
+async def _run_tasks(
+    exchange: Exchange, received: Received, tasks: Sequence[tuple[str, Message]]
+) -> list[tuple[dict[str, Any], Message]]:
+    """Classify or regress on the version that the first task names, for a spec and result each."""
+    async with exchange.admit(target := _target(tasks[0][1].model_spec)) as admission:
+        number, answers = admission.version().number, []
+        await admission.reserve(received.size)
+        endpoints = [admission.endpoint(t.model_spec.signature_name, kind) for kind, t in tasks]
+        given = received.message.input
+        inputs = await admission.translate(
+            received.size, _read_examples, given, endpoints, admission
+        )
+        (count,) = map(len, inputs.values())
+        for (method, _), endpoint in zip(tasks, endpoints, strict=True):
+            outputs = examples.outputs_for(method, endpoint)
+            results = await admission.infer(Request(endpoint, inputs, outputs))
+            write = _classification if method == "classify" else _regression
+            work = encoded_size(tuple(results.values()))
+            result = await admission.translate(work, write, results, count)
+            answers.append((_spec(target.model, number, endpoint.runner.spec.name), result))
+    return answers
+
+
+def _read_examples(
+    message: Message, endpoints: list[Endpoint], admission: Admission
+) -> dict[str, Tensor]:
+    context, rows = examples.serialized_input(message)
+    examples.check_context(context, len(rows), admission.most_bytes)
+    merged = protos.parse("Example", b"".join([context, *rows]))
+    features = {name for endpoint in endpoints for name in endpoint.features}
+    examples.check_spelling(set(merged.features.feature), features)
+    return examples.example_inputs(context, rows)
+
+
+def _values(results: Results, name: str, dtype: DType) -> list[Any]:
+    if (tensor := results[name]).dtype is not dtype:
+        raise ValueError(f"the output {name!r} must be {dtype}, not {tensor.dtype}; use Predict")
+    values: list[Any] = memory.flat_view(tensor).tolist()
+    return values
+
+
+def _classification(results: Results, count: int) -> Message:
+    width = examples.class_count(results, count)
+    labels, scores = (
+        _values(results, name, dtype) if name in results else [None] * (count * width)
+        for name, dtype in (("classes", dtypes.string), ("scores", dtypes.float32))
+    )
+    pairs = [{"label": label, "score": score} for label, score in zip(labels, scores, strict=True)]
+    result = _new("ClassificationResult")
+    for row in range(count):
+        result.classifications.add(classes=pairs[row * width : (row + 1) * width])
+    return result
+
+
+def _regression(results: Results, count: int) -> Message:
+    examples.regression_values(results, count)
+    result = _new("RegressionResult")
+    for value in _values(results, "outputs", dtypes.float32):
+        result.regressions.add(value=value)
+    return result
+
+
+async def _metadata(exchange: Exchange, received: Received) -> bytes:
+    if set(received.message.metadata_field) != {_SIGNATURES}:
+        raise ValueError(f"metadata_field must hold {_SIGNATURES!r}, and nothing else")
+    async with exchange.admit(target := _target(received.message.model_spec)) as admission:
+        version = admission.version()
+        response = _new("GetModelMetadataResponse", model_spec=_spec(target.model, version.number))
+        signatures = _new("SignatureDefMap", signature_def=version.signature_defs)
+        response.metadata[_SIGNATURES].Pack(signatures)
+    return protos.serialize(response)
+
+
+def _outcome(failure: Failure | None) -> dict[str, Any]:
+    return {"error_code": failure.code, "error_message": failure.message} if failure else {}
+
+
+async def _status(exchange: Exchange, received: Received) -> bytes:
+    statuses = [
+        {"version": status.number, "state": status.state, "status": _outcome(status.failure)}
+        for status in await exchange.statuses(_target(received.message.model_spec))
+    ]
+    return _serialized("GetModelStatusResponse", model_version_status=statuses)
+
+
+async def _reload(exchange: Exchange, received: Received) -> bytes:
+    await exchange.service.reload(received.message.config)
+    return _serialized("ReloadConfigResponse", status={})
+
+
+_PREDICTION, _MODEL = f"{TF_SERVING}.PredictionService", f"{TF_SERVING}.ModelService"
+METHODS = {
+    f"{_PREDICTION}.Predict": Method("predict", _predict, (_INPUTS, _VALUE, _CONTENT)),
+    f"{_PREDICTION}.Classify": Method("classify", _classify),
+    f"{_PREDICTION}.Regress": Method("regress", _regress),
+    f"{_PREDICTION}.MultiInference": Method("multi_inference", _multi_inference),
+    f"{_PREDICTION}.GetModelMetadata": Method("metadata", _metadata),
+    f"{_MODEL}.GetModelStatus": Method("status", _status),
+    f"{_MODEL}.HandleReloadConfigRequest": Method("reload", _reload),
+}
