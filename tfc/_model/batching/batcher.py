@@ -3,6 +3,9 @@
 Calls that arrive during a run form the next batch. The callers just answered tend to come straight
 back, so that batch also waits for as many calls as the last round saw. It gives up on them after
 `max_delay`, or once nobody has come for as long as a run takes: running twice is then quicker.
+
+One input may run for ever. So the queue moves on from a run that has used a share of its timeout,
+and a batch that is unusually slow is stopped while its calls still have time to run apart.
 """
 
 import math
@@ -17,7 +20,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tfc._capi import native
 from tfc._model.batching.calls import Call, TaskCall, ThreadCall, wake
-from tfc.errors import ResourceExhaustedError
+from tfc.errors import DeadlineExceededError, ResourceExhaustedError
 
 
 class Job(NamedTuple):
@@ -33,19 +36,25 @@ RunTogether: TypeAlias = Callable[[list[Job], float | None], Sequence[Any]]
 """Gives a result for each job, within a timeout. It changes nothing, so it may be repeated."""
 Limits: TypeAlias = tuple[int, float, int]
 """The most rows in a batch, seconds that a call waits for others, and calls that wait."""
+Observer: TypeAlias = Callable[[int, Sequence[float]], None]
+"""Is told the rows of a batch, and the seconds for which each of its calls waited."""
 
 _IDLE_SECONDS = 0.5  # The worker then ends, so a batcher needs no closing.
+_WATCH_SECONDS = 0.05
+_LEAST_SECONDS = 0.001  # TensorFlow's shortest timeout.
+_OVERDUE_SHARE = 0.25  # Of a run's timeout.
+_UNUSUAL = 2  # Times the usual length of a run.
 
 
 class Waiting:
     """A line of calls for each kind of job. The lines take turns. The user provides the lock."""
 
     def __init__(self) -> None:
-        self._lines: OrderedDict[Hashable, dict[Call, None]] = OrderedDict()
+        self._lines: OrderedDict[Hashable, dict[Call, float]] = OrderedDict()  # With arrivals.
         self.calls = self.rows = 0
 
-    def add(self, call: Call) -> None:
-        self._lines.setdefault(call.job.kind, {})[call] = None
+    def add(self, call: Call, now: float) -> None:
+        self._lines.setdefault(call.job.kind, {})[call] = now
         self.calls += 1
         self.rows += call.job.rows
 
@@ -54,7 +63,7 @@ class Waiting:
         if call in line:
             self._remove(call.job.kind, [call], call.job.rows)
 
-    def take(self, most_rows: int) -> list[Call]:
+    def take(self, most_rows: int, observer: Observer | None) -> list[Call]:
         """Remove and return the calls at the front of the next line: one, and others that fit."""
         kind, line = next(iter(self._lines.items()))
         batch: list[Call] = []
@@ -64,6 +73,9 @@ class Waiting:
                 break
             batch.append(call)
             rows += call.job.rows
+        if observer:
+            now = time.monotonic()
+            observer(rows, [now - line[call] for call in batch])
         self._lines.move_to_end(kind)
         self._remove(kind, batch, rows)
         return batch
@@ -99,27 +111,30 @@ class Batcher:
         self._changed = threading.Condition(self._lock)
         self._waiting = Waiting()
         self._running: list[Call] = []
-        self._has_worker = False
+        self._worker: threading.Thread | None = None
+        self._is_watched = False
+        self.observer: Observer | None = None
+        self._seconds_per_row = 0.0  # In the last run that joined calls.
         self._expected_calls = 0
         self._run_began = self._run_ended = self._last_arrival = 0.0
 
     def call(self, job: Job, timeout: float | None) -> Any:
         if native.is_forked() or sys.is_finalizing():  # No other thread will ever run again.
             return self._run([job], timeout)[0]
-        alone: list[Call] = [call := ThreadCall(job, timeout)]
+        call, alone = ThreadCall(job, timeout), None
         try:
             with self._lock:
                 if self._running or self._waiting.calls or self._expects_others():
                     self._admit(call)
                 else:  # Running it here saves two changes of thread.
-                    self._begin(alone)
-            return self._run([job], timeout)[0] if self._running is alone else call.wait()
+                    self._begin(alone := [call])
+            return self._run([job], timeout)[0] if alone else call.wait()
         except BaseException:
             self._withdraw(call)
             raise
         finally:
-            if self._running is alone:
-                self._end()
+            if alone:
+                self._end(alone)
 
     async def call_async(self, job: Job, timeout: float | None) -> Any:
         if native.is_forked():
@@ -151,11 +166,11 @@ class Batcher:
     def _admit(self, call: Call) -> None:
         if self._waiting.calls >= self._max_queue:
             raise ResourceExhaustedError(f"the queue is full: {self._max_queue} calls are waiting")
-        if not self._has_worker:
-            threading.Thread(target=self._work, name="tfc-batcher", daemon=True).start()
-            self._has_worker = True
-        self._waiting.add(call)
+        self._worker = self._worker or _started(self._work)
+        if call.timeout is not None and not self._is_watched:
+            self._is_watched = bool(_started(self._watch))
         self._last_arrival = time.monotonic()
+        self._waiting.add(call, self._last_arrival)
         if not self._running and (self._waiting.calls == 1 or self._is_complete()):
             self._changed.notify()
 
@@ -166,58 +181,119 @@ class Batcher:
     def _begin(self, batch: list[Call]) -> None:
         self._running, self._run_began = batch, time.monotonic()
 
-    def _end(self) -> None:
+    def _end(self, batch: list[Call]) -> None:
         with self._lock:
+            if self._running is not batch:  # The queue has moved on.
+                return
             self._expected_calls = len(self._running) + self._waiting.calls
             self._running, self._run_ended = [], time.monotonic()
             if self._waiting.calls:
                 self._changed.notify()
 
+    def _watch(self) -> None:
+        """Give the queue a new worker whenever a run is overdue, and leave that run to its own."""
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            with self._lock:
+                if not self._worker:
+                    self._is_watched = False
+                    return
+                timeout = min(
+                    (call.timeout or math.inf for call in self._running), default=math.inf
+                )
+                is_overdue = time.monotonic() - self._run_began > _OVERDUE_SHARE * timeout
+                if is_overdue and self._waiting.calls:
+                    self._running, self._expected_calls = [], 0
+                    self._changed.notify_all()  # The old worker ends, if it is idle.
+                    self._worker = _started(self._work)
+
     def _work(self) -> None:
         while batch := self._next_batch():
-            _run_apart_if_needed(self._run, batch)
-            self._end()  # Before the callers wake, so that a lone one finds the way clear.
-            wake(batch)
-            del batch
+            unanswered = list(batch)
+            self._run_apart_if_needed(batch, unanswered)
+            self._end(batch)  # Before the callers wake, so that a lone one finds the way clear.
+            wake(unanswered)
+            del batch, unanswered
 
     def _next_batch(self) -> list[Call]:
         with self._lock:
-            while True:
+            while self._worker is threading.current_thread():
                 if self._running or not self._waiting.calls:
-                    if not (self._changed.wait(_IDLE_SECONDS) or self._waiting.calls):
-                        self._has_worker = False
-                        return []
+                    is_idle = not (self._changed.wait(_IDLE_SECONDS) or self._waiting.calls)
+                    if is_idle and self._worker is threading.current_thread():
+                        self._worker = None
                 elif not self._is_complete() and (seconds := self._patience()) > 0:
                     self._changed.wait(seconds)
                 else:
-                    self._begin(self._waiting.take(self._max_batch_size))
+                    self._begin(self._waiting.take(self._max_batch_size, self.observer))
                     return self._running
+        return []
+
+    def _run_apart_if_needed(self, batch: list[Call], unanswered: list[Call]) -> None:
+        """Give each call its outcome. A batch that fails is halved until the culprits are alone."""
+        if not (calls := _still_wanted(batch)):
+            return
+        began, rows = time.monotonic(), sum(call.job.rows for call in calls)
+        # The call that is first to expire may be the one that makes the run slow for the others.
+        left = min(call.deadline for call in calls) - began
+        if len(calls) == 1:
+            calls[0].error = self._attempt(calls, left)
+            return
+        allowed = min(left, max(left / 2, _UNUSUAL * self._seconds_per_row * rows))
+        error = self._attempt(calls, allowed)
+        seconds_per_row = (time.monotonic() - began) / rows
+        if error is None:
+            self._seconds_per_row = seconds_per_row
+        elif allowed < left and isinstance(error, DeadlineExceededError):
+            slow = self._answer_the_quick(calls, unanswered)
+            if len(slow) > len(calls) / 2:  # It is the model that is slow, and not one input.
+                self._seconds_per_row = seconds_per_row
+                self._run_apart_if_needed(slow, unanswered)
+            else:
+                for call in slow:
+                    self._run_apart_if_needed([call], unanswered)
+        else:
+            self._run_apart_if_needed(calls[: len(calls) // 2], unanswered)
+            self._run_apart_if_needed(calls[len(calls) // 2 :], unanswered)
+
+    def _answer_the_quick(self, calls: list[Call], unanswered: list[Call]) -> list[Call]:
+        """Run each call alone for its share of the time left, and return those that need more."""
+        slow = []
+        for place, call in enumerate(calls):
+            if _still_wanted([call]):
+                share = (call.deadline - time.monotonic()) / (len(calls) - place + 1)
+                if isinstance(error := self._attempt([call], share), DeadlineExceededError):
+                    slow.append(call)
+                    continue
+                call.error = error
+            unanswered.remove(call)
+            wake([call])
+        return slow
+
+    def _attempt(self, calls: list[Call], seconds: float) -> BaseException | None:
+        """Run the calls together, and either give them their results or return the error."""
+        timeout = None if seconds == math.inf else max(seconds, _LEAST_SECONDS)
+        try:
+            results = self._run([call.job for call in calls], timeout)
+        except BaseException as error:
+            return error
+        for call, result in zip(calls, results, strict=True):
+            call.result = result
+        return None
 
 
-def _run_apart_if_needed(run: RunTogether, batch: list[Call]) -> None:
-    """Give each call its outcome. A batch that fails is halved until the culprits stand alone."""
-    now = time.monotonic()
-    calls = []
+def _started(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, name="tfc-batcher", daemon=True)
+    thread.start()
+    return thread
+
+
+def _still_wanted(batch: list[Call]) -> list[Call]:
+    """Return the calls that have time left and a caller, and fail those that are late."""
+    now, calls = time.monotonic(), []
     for call in batch:
         if call.deadline <= now:
             call.error = call.late_error()
         elif call.is_awaited():
             calls.append(call)
-    if not calls:
-        return
-    # The call that is first to expire may be the one that makes the run slow for the others.
-    seconds = min(call.deadline for call in calls) - now
-    try:
-        results = run([call.job for call in calls], None if seconds == math.inf else seconds)
-    except BaseException as error:
-        if len(calls) == 1:
-            calls[0].error = error
-            return
-    else:
-        for call, result in zip(calls, results, strict=True):
-            call.result = result
-        return
-    # This is outside the handler, or each error would have another caller's as its context.
-    middle = len(calls) // 2
-    _run_apart_if_needed(run, calls[:middle])
-    _run_apart_if_needed(run, calls[middle:])
+    return calls

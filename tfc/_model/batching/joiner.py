@@ -10,7 +10,7 @@ from tfc._data.stacking import join, row_form, split, takes_any_batch
 from tfc._formats.description import TensorSpec
 from tfc._formats.description.specs import summary_of
 from tfc._formats.problems import REFUSALS
-from tfc._model.batching.batcher import Batcher, Job, Limits
+from tfc._model.batching.batcher import Batcher, Job, Limits, Observer
 from tfc._model.batching.calls import run_off_loop
 from tfc._runtime.session import Trace
 from tfc._runtime.signature import Results, Runner
@@ -62,6 +62,12 @@ def batched(runner: Runner, limits: Limits) -> BatchedRunner:
     """Return `runner` with a new queue, or raise ValueError if its calls cannot be joined."""
     plain = runner.joiner.runner if isinstance(runner, BatchedRunner) else runner.with_timeout(None)
     return BatchedRunner(Joiner(plain, limits), runner.timeout)
+
+
+def observe(runner: Runner, observer: Observer) -> None:
+    """Have `observer` told of each batch that `runner` takes from its queue."""
+    assert isinstance(runner, BatchedRunner)
+    runner.joiner.batcher.observer = observer
 
 
 class Joiner:
