@@ -1,16 +1,16 @@
-"""Serve models over HTTP, in TensorFlow Serving's REST protocol. It needs the extra ``serve``.
+"""Serve models in TensorFlow Serving's protocols and the Open Inference Protocol.
 
-There is no authentication: whoever can reach the port can run the models.
+It needs the extra ``serve``. There is no authentication: whoever can reach a port can run the
+models.
 """
 
-import math
 from collections.abc import Iterable, Mapping
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from tfc import Config, library_info
 from tfc._formats.model_files import StrPath
 from tfc._runtime.session.config import as_config
+from tfc._serving import require
 from tfc._serving.settings import Settings, model_configs
 
 if TYPE_CHECKING:
@@ -56,8 +56,9 @@ def app(
         ModuleNotFoundError: The extra is not installed.
     """
     library_info()  # With no library, fail now and not at every load.
-    _require("starlette", "prometheus_client")
-    from tfc._serving.protocols import http, tf_serving_rest
+    require()
+    from tfc._serving.repository import Repository
+    from tfc._serving.server import application
     from tfc._serving.service import Service
 
     settings = Settings(
@@ -71,31 +72,35 @@ def app(
         tags=tags,
         config=as_config(config),
     )
-    service = Service(model_configs(models, labels or {}), settings)
-    return http.application(service, {"/v1": tf_serving_rest.respond})
+    if not (configs := model_configs(models, labels or {})):
+        raise ValueError("there is no model to serve")
+    return application(Service(Repository(configs, settings)))
 
 
 def run(
-    app: "Starlette", host: str = "127.0.0.1", port: int = 8501, *, stop_timeout: float = 60
+    app: "Starlette",
+    host: str = "127.0.0.1",
+    port: int = 8501,
+    *,
+    grpc_port: int | None = None,
+    stop_timeout: float = 60,
 ) -> None:
     """Serve `app` until SIGTERM or Ctrl-C, and give the requests under way `stop_timeout` seconds.
 
-    Port 0 takes any free one. The logger ``tfc.serving`` reports the address, and each version
-    as it loads, fails or is unloaded.
+    With `grpc_port`, its models answer gRPC as well. Port 0 takes any free one. The logger
+    ``tfc.serving`` reports the addresses, and each version as it loads, fails or is unloaded.
 
     Raises:
         OSError: The address is in use, or is not this machine's.
     """
-    if not host:  # To a socket that means every address, which nobody should get by accident.
-        raise ValueError("the host is empty; give 0.0.0.0 to listen on every address")
-    _require("starlette", "prometheus_client", "uvicorn")
-    from tfc._serving.protocols.http import listen
+    require("uvicorn", *([] if grpc_port is None else ["grpc"]))
+    from tfc._serving.server import Ports, serve_application
+    from tfc._serving.service import Service
 
-    listen(app, host, port, math.ceil(stop_timeout))
-
-
-def _require(*packages: str) -> None:
-    for package in packages:
-        if not find_spec(package):
-            reason = f"serving needs {package}; install tensorflow-cffi with its extra [serve]"
-            raise ModuleNotFoundError(reason, name=package)
+    (ports := Ports(host, port, grpc_port, stop_timeout=stop_timeout)).check()
+    service = getattr(getattr(app, "state", None), "service", None)
+    if not isinstance(service, Service):  # It is the caller's own, which may mount ours.
+        if grpc_port is not None:
+            raise ValueError("grpc_port needs an application that tfc.serving.app made")
+        service = None
+    serve_application(app, service, ports)

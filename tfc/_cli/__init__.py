@@ -52,20 +52,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+    failure = 1
     with interrupts.ending_at_once():
         try:
             args = arguments.parse(argv)
+            failure = getattr(args, "failure_status", failure)
             if args.command in ("run", "bench", "optimize", "serve"):
                 # NumPy would load the system's C++ library, which may be too old for a conda build.
                 tfc.library_info()
-            import_module(f"{__name__}.{args.command}").main(args)
+            import_module(f"{__name__}.{args.command.replace('-', '_')}").main(args)
             sys.stdout.flush()
         except BrokenPipeError:
             return _CLOSED_PIPE
         except _EXPECTED as error:
             # Only a MemoryError comes with no text.
             print(f"tfc: {worded(error, _HINTS) or 'out of memory'}", file=sys.stderr)
-            return 1
+            return failure
         finally:
             _settle_stdout()
     return 0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfc._cli import rows
+from tfc._cli import model_server, rows, serve
 from tfc._formats.versions import __version__
 from tfc._optimize import DEFAULT_SECONDS, DEFAULT_TOLERANCE, PRECISIONS
 
@@ -76,11 +76,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_run(run := command("run", "run a model once, or score each row of a file", _VALUES))
     _add_bench(command("bench", "measure a model's latency and throughput", _VALUES))
     _add_optimize(command("optimize", "find the fastest way to run a model, and save it", _VALUES))
-    _add_serve(command("serve", "serve models in TensorFlow Serving's REST protocol", _SERVING))
+    _add_serve(command("serve", "serve models over REST and gRPC", _SERVING))
+    model_server.add_command(commands)
     _add_install(command("install", "download and check libtensorflow, and print its folder"))
     command("doctor", "report the library, versions, extras and devices, and why no GPU is used")
 
     args = parser.parse_args(argv)
+    if args.command == "serve" and not (args.folders or args.config):
+        commands.choices["serve"].error("give a FOLDER or --config")
     if args.command == "run" and (conflict := _conflict_in_run(args)):
         run.error(conflict)
     return args
@@ -248,13 +251,7 @@ def _add_optimize(parser: argparse.ArgumentParser) -> None:
 
 def _add_serve(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "folders",
-        type=Path,
-        nargs="+",
-        metavar="FOLDER",
-        help="a model, or a folder of its versions, called 1, 2 and so on",
-    )
+    serve.add_options(parser)
     add(
         "--name",
         action="append",

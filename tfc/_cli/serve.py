@@ -1,44 +1,84 @@
-"""``tfc serve``."""
+"""``tfc serve``. The server is imported late, since ``--help`` reads the options here."""
 
 import argparse
-import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import tfc
-from tfc import serving
+
+if TYPE_CHECKING:
+    from tfc._serving.tls import Tls
 
 _SETTINGS = ("batch_size", "max_delay", "max_queue", "max_body_bytes", "timeout", "poll_interval")
 
 
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say what is served, by how many processes, and how safely."""
+    add = parser.add_argument
+    add(
+        "folders",
+        nargs="*",
+        metavar="FOLDER",
+        help="a model, or a folder of its versions, called 1, 2 and so on",
+    )
+    add("--config", metavar="FILE", help="serve the models in a models.config, and follow it")
+    add("--reload-root", metavar="DIR", help="let a reload request name any base path under DIR")
+    add("--grpc-port", type=int, metavar="N", help="also answer gRPC, on this port")
+    add("--workers", type=int, default=1, metavar="N", help="processes that serve (default: 1)")
+    for option, summary in [
+        ("--tls-cert", "use TLS on every port, with this PEM certificate and its chain"),
+        ("--tls-key", "the certificate's PEM key"),
+        ("--tls-client-ca", "admit only clients with a certificate from this PEM authority"),
+    ]:
+        add(option, type=Path, metavar="FILE", help=summary)
+
+
 def main(args: argparse.Namespace) -> None:
-    for path in args.op_library:
-        tfc.load_op_library(path)
-    models = _models(args.folders, args.name)
-    app = serving.app(
-        models,
-        labels=_labels(args.label, list(models)),
+    from tfc._serving import require
+
+    require("uvicorn", *([] if args.grpc_port is None else ["grpc"]))
+    from tfc._serving.reloading import Catalogue
+    from tfc._serving.server import Deployment, Ports, log_to_stderr
+    from tfc._serving.settings import Settings, model_configs
+    from tfc._serving.workers import deploy
+
+    settings = Settings(
         optimize=args.optimize,
         tags=args.tags,
         config=tfc.Config(intra_op_threads=args.threads),
         **{name: value for name in _SETTINGS if (value := getattr(args, name)) is not None},
     )
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger(serving.__name__).setLevel(logging.INFO)
-    serving.run(app, args.host, args.port, stop_timeout=(args.timeout or 0) + 60)
+    models, tls = _models(args.folders, args.name), _tls(args)
+    fixed = model_configs(models, _labels(args.label, list(models)))
+    catalogue = Catalogue(fixed, args.config, settings.poll_interval, args.reload_root)
+    ports = Ports(args.host, args.port, args.grpc_port, rest_tls=tls, grpc_tls=tls)
+    ports = ports._replace(stop_timeout=ports.stop_timeout + (args.timeout or 0))
+    log_to_stderr()
+    deploy(Deployment(catalogue, settings, ports, args.workers, args.op_library))
 
 
-def _models(folders: list[Path], names: list[str]) -> dict[str, Path]:
+def _tls(args: argparse.Namespace) -> "Tls | None":
+    from tfc._serving.tls import Tls
+
+    if not (args.tls_cert or args.tls_key or args.tls_client_ca):
+        return None
+    if not (args.tls_cert and args.tls_key):
+        raise ValueError("TLS needs both --tls-cert and --tls-key")
+    client_ca = args.tls_client_ca and args.tls_client_ca.read_bytes()
+    tls = Tls(args.tls_cert.read_bytes(), args.tls_key.read_bytes(), client_ca)
+    tls.context(("--tls-cert", "--tls-key", "--tls-client-ca"))
+    return tls
+
+
+def _models(folders: list[str], names: list[str]) -> dict[str, str]:
+    from tfc._formats.location import Location
+
     if names and len(names) != len(folders):
         raise ValueError("give --name once for each FOLDER, in the same order, or not at all")
-    names = names or list(map(_name_of, folders))
+    names = names or [Location.of(folder).name for folder in folders]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"two models are called {repeated[0]!r}; tell them apart with --name")
     return dict(zip(names, folders, strict=True))
-
-
-def _name_of(path: Path) -> str:
-    named = path.resolve() if path.name in ("", "..") else path
-    return named.stem if named.is_file() else named.name
 
 
 def _labels(options: list[str], names: list[str]) -> dict[str, dict[str, int]]:

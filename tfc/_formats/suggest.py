@@ -5,14 +5,13 @@ from collections.abc import Iterable
 _MOST_LISTED = 20
 
 
-def nearest(name: object, names: Iterable[str]) -> list[str]:
+def nearest(name: object, names: Iterable[str], cutoff: float = 0.6) -> list[str]:
     """Return the few names that look most like `name`, whatever their case."""
     import difflib
 
     folded = {known.casefold(): known for known in names}
-    return [
-        folded[match] for match in difflib.get_close_matches(f"{name!s:.200}".casefold(), folded)
-    ]
+    matches = difflib.get_close_matches(f"{name!s:.200}".casefold(), folded, cutoff=cutoff)
+    return [folded[match] for match in matches]
 
 
 def quoted(names: Iterable[object]) -> str:

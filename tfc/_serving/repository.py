@@ -1,21 +1,31 @@
 """The served models: watching their folders, and deciding which versions take traffic.
 
-All state changes on the event loop, so a request sees a swap either whole or not at all.
+All state changes on the event loop, so a request sees a swap or a reload either whole or not at
+all. Either first loads what it needs beside what is served, and only then adopts it.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
+import contextlib
+import functools
+import math
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from tfc import errors
-from tfc._formats.location import Location, Stamp
+from tfc._formats.location import Fingerprint, Location, Stamp
+from tfc._serving.counts import Cells, Counts
 from tfc._serving.failures import UNEXPECTED, Failure, failure_of, log
+from tfc._serving.metrics import UNDER_WAY, Metrics
 from tfc._serving.settings import ModelConfig, Settings
 from tfc._serving.version import Version
 
 _Result = TypeVar("_Result")
 _POLL_SECONDS = 0.01
+_LEAST_RETRY_SECONDS = 0.1
 
 
 class Status(NamedTuple):
@@ -26,126 +36,351 @@ class Status(NamedTuple):
     """As TensorFlow Serving names it: START, LOADING, AVAILABLE, UNLOADING or END."""
     failure: Failure | None = None
     stamp: Stamp | None = None
-    """The files that failed, which are not tried again."""
+    """The files that were seen, or that failed."""
+    tries: int = 0
+    retry_at: float = math.inf
+    """When files that failed are tried again."""
 
 
 class Repository:
     """The served models by name, each with a task that follows its folder."""
 
-    def __init__(self, configs: Iterable[ModelConfig], settings: Settings) -> None:
-        self.models = {config.name: ServedModel(config, settings) for config in configs}
-        self._watchers: list[asyncio.Task[None]] = []
+    def __init__(
+        self, configs: Iterable[ModelConfig], settings: Settings, counts: Counts | None = None
+    ) -> None:
+        self.settings = settings
+        self.models: dict[str, ServedModel] = {}
+        self.metrics = Metrics(self.models, counts or Counts())
+        self.models |= {config.name: self._new_model(config) for config in configs}
+        self._watchers: dict[ServedModel, asyncio.Task[None]] = {}
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._is_held = False
+        self._prepared: dict[str, ServedModel] = {}
 
-    def start(self) -> None:
+    def start(self, *, is_open: bool = True) -> None:
         """Begin to load and watch on the running loop, unless that has begun."""
-        if not self._watchers or self._watchers[0].done():
-            self._watchers = [asyncio.create_task(model.watch()) for model in self.models.values()]
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.get_running_loop()
+            self.metrics.set_open(is_open)
+            for model in self.models.values():
+                self._watch(model)
 
     async def stop(self) -> None:
-        """Free every version, once its requests have ended."""
-        for watcher in self._watchers:
+        """Free every version, once its requests have ended. Within `running` this does nothing."""
+        if self._is_held:
+            return
+        self.metrics.set_open(False)
+        for watcher in (watchers := list(self._watchers.values())):
             watcher.cancel()
-        await asyncio.wait(self._watchers)
+        await asyncio.gather(*watchers, return_exceptions=True)
+        self._loop = None
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Keep the models loaded for the block, which may outlast any one protocol."""
+        self.start(is_open=False)
+        self._is_held = True
+        try:
+            yield
+        finally:
+            self._is_held = False
+            await self.stop()
+
+    async def until_loaded(self) -> None:
+        """Wait for a version of every model, and raise as soon as one has failed for good."""
+        while sum(not model.has_loaded() for model in self.models.values()):
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def until_caught_up(self) -> None:
+        """Wait until this process has every model that the other workers can answer for."""
+        while not all(
+            model.has_looked.is_set()
+            and (model.newest is not None or not self.metrics.is_anywhere(name))
+            for name, model in self.models.items()
+        ):
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def prepare(self, configs: Sequence[ModelConfig]) -> None:
+        """Load what a new list of models needs, or raise. `commit` or `abort` must follow."""
+        self._prepared = {c.name: self.models.get(c.name) or self._new_model(c) for c in configs}
+        changes = [
+            self._prepared[config.name].prepare(config)
+            for config in configs
+            if config.name not in self.models or config != self.models[config.name].config
+        ]
+        for outcome in await asyncio.gather(*changes, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+    async def commit(self) -> None:
+        """Serve the prepared list in place of the present one."""
+        for name in self.models.keys() - self._prepared.keys():
+            self._watchers[self.models.pop(name)].cancel()
+        for name, model in self._prepared.items():
+            model.commit()
+            if name not in self.models:
+                self.models[name] = model
+                self._watch(model)
+        self._prepared = {}
+
+    async def abort(self) -> None:
+        """Free what `prepare` loaded."""
+        prepared, self._prepared = self._prepared, {}
+        await asyncio.gather(*(model.abort() for model in prepared.values()))
+
+    def _new_model(self, config: ModelConfig) -> "ServedModel":
+        return ServedModel(config, self.settings, self.metrics)
+
+    def _watch(self, model: "ServedModel") -> None:
+        self._watchers[model] = watcher = asyncio.create_task(model.watch())
+        watcher.add_done_callback(lambda _: self._watchers.pop(model, None))
+
+
+class _Change(NamedTuple):
+    """A reload that is under way."""
+
+    config: ModelConfig
+    versions: list[Version]
+    earlier: dict[int, Status]
+    """The statuses to go back to."""
 
 
 class ServedModel:
-    """Serves the largest version that loads, and any that a label names."""
+    """Serves the versions that its policy names and that load."""
 
-    def __init__(self, config: ModelConfig, settings: Settings) -> None:
-        self.name, self._location, self.labels = config
-        self._settings = settings
-        self.folders = {path := self._location.local(), path.resolve()}
+    def __init__(self, config: ModelConfig, settings: Settings, metrics: Metrics) -> None:
+        self.name, self.config = config.name, config
+        self._settings, self._metrics = settings, metrics
+        self.folders = config.location.spellings()
         """The ways in which a message may spell the path."""
         self.newest: int | None = None
         self.has_looked = asyncio.Event()
         self._serving: dict[int, Version] = {}
-        self._stamps: dict[int, Stamp] = {}
         self._others: dict[int, Status] = {}
         self._draining: dict[asyncio.Task[None], Version] = {}
-        self._complaint = ""
+        self._complaints: dict[int | None, str] = {}
+        self._turn = asyncio.Lock()  # Held through a look at the folder, or through a reload.
+        self._change: _Change | None = None
         # With one thread for all loads, each reuses the memory that an earlier one gave back.
         self._loader = ThreadPoolExecutor(1, "tfc-loader")
 
+    @property
+    def labels(self) -> Mapping[str, int]:
+        return self.config.labels
+
+    @functools.cached_property
+    def _state(self) -> Cells:
+        return self._metrics.state(self.name)
+
+    @property
+    def requests(self) -> int:
+        """How many requests are under way in this process."""
+        return int(self._state[UNDER_WAY])
+
+    @requests.setter
+    def requests(self, count: int) -> None:
+        self._state[UNDER_WAY] = count
+
     def statuses(self) -> list[Status]:
-        """Return the available versions first, since clients often read only one."""
-        available = [Status(number, "AVAILABLE") for number in sorted(self._serving, reverse=True)]
-        others = [Status(version.number, "UNLOADING") for version in self._draining.values()]
-        others += self._others.values()
-        return available + sorted(others, key=lambda status: -status.number)
+        """Return the available versions first, since clients often read only one.
+
+        A client's next request may reach any worker, so a version is loading until all have it.
+        """
+        is_everywhere = functools.partial(self._metrics.is_everywhere, self.name)
+        found = [Status(n, "AVAILABLE" if is_everywhere(n) else "LOADING") for n in self._serving]
+        found += [Status(version.number, "UNLOADING") for version in self._draining.values()]
+        found += self._others.values()
+        return sorted(found, key=lambda status: (status.state != "AVAILABLE", -status.number))
 
     async def until_listed(self) -> None:
         """Wait until an empty `statuses` means that there is no version. No load is waited for."""
         while not (self.has_looked.is_set() or self.statuses()):
             await asyncio.sleep(_POLL_SECONDS)
 
-    def version(self, number: int | None) -> Version:
+    def number_of(self, label: str) -> int:
+        if label not in self.config.labels:
+            raise ValueError(f"the model {self.name!r} has no label {label!r}")
+        return self.config.labels[label]
+
+    def version(self, number: int | None, label: str | None = None) -> Version:
         """Return a version that takes traffic, by default the newest."""
+        if label is not None:
+            number = self.number_of(label)
         wanted = self.newest if number is None else number
         if wanted is None or wanted not in self._serving:
             which = "version" if number is None else f"version {number}"
             raise errors.NotFoundError(f"the model {self.name!r} has no {which} available")
         return self._serving[wanted]
 
+    def has_loaded(self) -> bool:
+        """Tell whether the first load is over, or raise if a part of it has failed for good."""
+        self._check_loads(
+            number for number, status in self._others.items() if status.state == "END"
+        )
+        if is_settled := self._is_settled():
+            self._check_labels(self.config, self._serving, {})
+        return is_settled
+
     async def watch(self) -> None:
         """Follow the folder until cancelled, and then free every version."""
         try:
+            self._publish()
             while True:
-                try:
-                    await self._look()
-                except Exception as error:  # Whatever is wrong, what is loaded must go on serving.
-                    self._complain(f"cannot read the folder: {error}")
+                if self._settings.follows_folders or not self._is_settled():
+                    async with self._turn:
+                        await self._look()
                 self.has_looked.set()
-                await asyncio.sleep(self._settings.poll_interval)
+                retries = (status.retry_at - time.monotonic() for status in self._others.values())
+                soonest = max(min(retries, default=math.inf), _LEAST_RETRY_SECONDS)
+                await asyncio.sleep(min(self._settings.poll_interval, soonest))
         finally:
-            self.newest, self.has_looked = None, asyncio.Event()
-            for number in list(self._serving):
-                self._retire(number)
+            self.has_looked.set()  # Requests that wait for a first load get their refusal.
+            self.has_looked = asyncio.Event()
+            self._adopt([])
+            self._metrics.publish(self.name, None, 0, is_listed=False)
             await asyncio.gather(*self._draining)
 
+    async def prepare(self, config: ModelConfig) -> None:
+        """Load what `config` needs, or raise. The folder is not followed until that is resolved."""
+        await self._turn.acquire()
+        self._change = change = _Change(config, [], dict(self._others))
+        self.folders |= config.location.spellings()
+        field = f"the model {self.name!r}: "
+        try:
+            await self._choose(config, change.versions)
+        except OSError as error:
+            failure = failure_of(error, self.folders)
+            raise _error_of(failure, f"{field}its base_path cannot be read: ") from None
+        # A version that had failed before is no fault of this change, unless the change names it.
+        numbers = {version.number for version in change.versions}
+        named = {*config.policy.pinned, *config.labels.values()} - numbers
+        self._check_loads(
+            number
+            for number, status in self._others.items()
+            if number in named or status != change.earlier.get(number)
+        )
+        only_labels_change = config._replace(labels=self.config.labels) == self.config
+        if not (numbers or (only_labels_change and self.has_looked.is_set())):
+            raise errors.NotFoundError(
+                f"{field}its base_path has no version that its model_version_policy names"
+            )
+        self._check_labels(config, numbers, self.config.labels if self._serving else {})
+
+    def commit(self) -> None:
+        if change := self._change:
+            self.config, self._change = change.config, None
+            self._adopt(change.versions)
+            self.has_looked.set()
+            self._turn.release()
+
+    async def abort(self) -> None:
+        if change := self._change:
+            self._others, self._change = change.earlier, None
+            self._turn.release()
+            for version in set(change.versions) - set(self._serving.values()):
+                await asyncio.to_thread(version.close)
+
+    def _check_loads(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if failure := self._others[number].failure:
+                raise _error_of(
+                    failure, f"the model {self.name!r}: version {number} did not load: "
+                )
+
+    def _check_labels(
+        self, config: ModelConfig, available: Container[int], earlier: Mapping[str, int]
+    ) -> None:
+        """Refuse a label on a version that is not available, unless it is new and may be early."""
+        for label, number in config.labels.items():
+            is_moved = earlier.get(label, number) != number
+            if number not in available and (is_moved or not self._settings.allows_early_labels):
+                raise errors.FailedPreconditionError(
+                    f"the model {self.name!r}: version_labels gives {label!r} to version {number}, "
+                    "which is not available"
+                )
+
+    def _is_settled(self) -> bool:
+        return self.newest is not None and all(s.state == "END" for s in self._others.values())
+
     async def _look(self) -> None:
-        found = await self._in_thread(self._location.versions)
-        complaint = f"{self._location.uri} holds no model and no numbered folder"
-        self._complain("" if found else complaint)
-        for number in self._others.keys() - found.keys():
-            del self._others[number]
+        versions: list[Version] = []
+        try:
+            await self._choose(self.config, versions)
+        except Exception as error:  # Whatever is wrong, what is loaded must go on serving.
+            self._complain(None, f"cannot read the folder: {error}")
+        else:
+            self._adopt(versions)
+
+    async def _choose(self, config: ModelConfig, chosen: list[Version]) -> None:
+        """Fill `chosen` with the versions to serve, the default one first, loading any new ones."""
+        found = await self._in_thread(config.location.versions)
+        complaint = f"{config.location.uri} holds no model and no numbered folder"
+        self._complain(None, "" if found else complaint)
+        latest, pinned = config.policy
+        loaded = self._serving if config.location == self.config.location else {}
+        offered = set()
         for number in sorted(found, reverse=True):
-            if await self._offer(number, found[number]):
-                self.newest = number
-                break
-        for number in (found.keys() - {self.newest}) & set(self.labels.values()):
-            await self._offer(number, found[number])
-        wanted = {self.newest, *self.labels.values()}
-        for number in self._serving.keys() - wanted:
-            self._retire(number)
-        for number in self._others.keys() - wanted:
-            if self._others[number].state == "START" and number < (self.newest or 0):
-                del self._others[number]  # It was overtaken, and will not be loaded.
+            if len(chosen) < latest or number in pinned:
+                offered.add(number)
+                if version := await self._offer(config, number, found[number], loaded.get(number)):
+                    chosen.append(version)
+        for number, status in list(self._others.items()):
+            # One that was overtaken will not be loaded.
+            if number not in found or (number not in offered and status.state != "END"):
+                del self._others[number]
+        # A version outlives its folder if it is pinned, or until another can take its place.
+        gone = [v for n, v in loaded.items() if n not in found and (latest or n in pinned)]
+        if not chosen or any(status.state == "START" for status in self._others.values()):
+            chosen += gone
+            chosen.sort(key=lambda version: -version.number)
+        else:
+            chosen += [version for version in gone if version.number in pinned]
 
-    async def _offer(self, number: int, location: Location) -> bool:
-        """Load a version if its files are new, and tell whether some load of it is serving."""
-        stamp = await self._in_thread(location.stamp)
-        earlier = self._others.get(number)
-        if stamp == self._stamps.get(number):
-            self._others.pop(number, None)
-        elif not (earlier and earlier.stamp == stamp):
-            self._others[number] = Status(number, "START")
-            if self.has_looked.is_set():  # A copy may be under way, and half an asset would load.
-                await asyncio.sleep(self._settings.poll_interval)
-            is_open = await self._in_thread(location.is_being_written)
-            if not is_open and stamp == await self._in_thread(location.stamp):
-                await self._load(number, location, stamp)
-        return number in self._serving
+    async def _offer(
+        self, config: ModelConfig, number: int, location: Location, current: Version | None
+    ) -> Version | None:
+        """Return the version that a folder holds, or `current` until its files have loaded."""
+        try:
+            stamp = await self._in_thread(location.stamp)
+            if current and stamp == current.stamp:
+                self._others.pop(number, None)
+            elif self._is_due(number, stamp) and not await self._in_thread(
+                location.is_being_written
+            ):
+                current = await self._load(config, number, location, stamp, current) or current
+        except Exception as error:  # A store may fail at any call, and work at the next look.
+            if self._change:
+                raise
+            self._complain(number, f"cannot read version {number}: {error}")
+        else:
+            self._complain(number, "")
+        return current
 
-    async def _load(self, number: int, location: Location, stamp: Stamp) -> None:
+    def _is_due(self, number: int, stamp: Stamp) -> bool:
+        """Note that these files were seen, and tell whether it is time to load them."""
+        status = self._others.get(number)
+        if status and status.stamp == stamp:
+            return not status.failure or time.monotonic() >= status.retry_at
+        self._others[number] = Status(number, "START", stamp=stamp)
+        # While it runs, a copy may be under way, and half an asset would load.
+        return bool(self._change) or not self.has_looked.is_set()
+
+    async def _load(
+        self,
+        config: ModelConfig,
+        number: int,
+        location: Location,
+        stamp: Stamp,
+        current: Version | None,
+    ) -> Version | None:
         fingerprint = await self._in_thread(location.fingerprint)
-        if (current := self._serving.get(number)) and current.fingerprint == fingerprint:
+        if current and current.fingerprint == fingerprint:
             # It was only touched or copied again. A load would lose what requests have changed.
             if stamp == await self._in_thread(location.stamp):
-                current.trust_assets(stamp)
-                self._stamps[number] = stamp
-                self._others.pop(number, None)
-            return
-        self._others[number] = Status(number, "LOADING")
+                current.trust(stamp)
+                del self._others[number]
+            return None
+        self._others[number] = status = self._others[number]._replace(state="LOADING")
         relied_on = {
             name
             for other in self._serving.values()
@@ -154,29 +389,66 @@ class ServedModel:
         }
         try:
             version = await self._in_thread(
-                Version, number, location, stamp, fingerprint, self._settings, relied_on
+                self._open, config.root, number, location, stamp, fingerprint, relied_on
             )
         except Exception as error:
-            failure = failure_of(error, self.folders)
-            self._others[number] = Status(number, "END", failure, stamp)
-            message = "%s: version %d failed to load: %s"
-            cause = ": ".join([str(error), *getattr(error, "__notes__", ())])
-            log.error(message, self.name, number, cause, exc_info=failure is UNEXPECTED)
-            return
-        if stamp != await self._in_thread(location.stamp):
-            self._others[number] = Status(number, "START")
-            await self._in_thread(version.close)
-            return
-        if number in self._serving:
-            self._retire(number)
-        self._serving[number], self._stamps[number] = version, stamp
-        del self._others[number]
-        log.info("%s: version %d is available", self.name, number)
+            self._fail(status, error)
+            return None
+        try:
+            if stamp == await self._in_thread(location.stamp):
+                self._others[number] = Status(number, "LOADING")
+                return version
+        except Exception as error:
+            self._complain(number, f"cannot read version {number}: {error}")
+        self._others[number] = Status(number, "START")
+        await self._in_thread(version.close)
+        return None
 
-    def _retire(self, number: int) -> None:
-        version = self._serving.pop(number)
-        del self._stamps[number]
-        self._draining[asyncio.create_task(self._drain(version))] = version
+    def _open(
+        self,
+        root: Path | None,
+        number: int,
+        location: Location,
+        stamp: Stamp,
+        fingerprint: Fingerprint,
+        relied_on: set[str],
+    ) -> Version:
+        paths = (location.uri, *(mark.file for mark in stamp))
+        if root and not all(Path(os.path.realpath(path)).is_relative_to(root) for path in paths):
+            raise errors.PermissionDeniedError("a link in it leads out of the reload root")
+        meter = self._metrics.meter(self.name, number)
+        return Version(number, location, stamp, fingerprint, self._settings, relied_on, meter)
+
+    def _fail(self, status: Status, error: Exception) -> None:
+        failure, tries = failure_of(error, self.folders), status.tries + 1
+        status = status._replace(state="END", failure=failure, tries=tries, retry_at=math.inf)
+        cause = ": ".join([str(error), *getattr(error, "__notes__", ())])
+        if tries <= self._settings.load_retries:
+            seconds = self._settings.retry_interval
+            status = status._replace(state="LOADING", retry_at=time.monotonic() + seconds)
+            cause += f"; it will be tried again in {seconds:g} s"
+        self._others[status.number] = status
+        message = "%s: version %d failed to load: %s"
+        log.error(message, self.name, status.number, cause, exc_info=failure is UNEXPECTED)
+
+    def _adopt(self, versions: list[Version]) -> None:
+        """Serve exactly these, of which the first answers requests that name no version."""
+        earlier, self._serving = self._serving, {version.number: version for version in versions}
+        self.newest = versions[0].number if versions else None
+        for number, version in earlier.items():
+            if version not in versions:
+                version.meter.set_available(number in self._serving)
+                self._draining[asyncio.create_task(self._drain(version))] = version
+        for version in versions:
+            if version is not earlier.get(version.number):
+                version.meter.set_available(True)
+                self._others.pop(version.number, None)
+                log.info("%s: version %d is available", self.name, version.number)
+        self._publish()
+
+    def _publish(self) -> None:
+        failed = sum(status.failure is not None for status in self._others.values())
+        self._metrics.publish(self.name, self.newest, failed, is_listed=True)
 
     async def _drain(self, version: Version) -> None:
         while version.requests:  # Closing would cancel them.
@@ -187,10 +459,17 @@ class ServedModel:
             self._others.setdefault(version.number, Status(version.number, "END"))
         log.info("%s: version %d is unloaded", self.name, version.number)
 
-    def _complain(self, complaint: str) -> None:
-        if complaint and complaint != self._complaint:
+    def _complain(self, number: int | None, complaint: str) -> None:
+        """Log what is wrong with a version or the folder, unless that was the last thing said."""
+        if complaint not in ("", self._complaints.pop(number, "")):
             log.warning("%s: %s", self.name, complaint)
-        self._complaint = complaint
+        if complaint:
+            self._complaints[number] = complaint
 
     async def _in_thread(self, function: Callable[..., _Result], *args: Any) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._loader, function, *args)
+
+
+def _error_of(failure: Failure, context: str) -> Exception:
+    kind = next(kind for kind in errors.Error.__subclasses__() if kind.error_code == failure.code)
+    return kind(context + failure.message)

@@ -18,17 +18,41 @@ from tfc._model.batching.batcher import check_limits
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The limits and options of every model. `tfc.serving.app` says what each one means."""
+    """The limits and options of every model. `tfc.serving.app` says what the first nine mean."""
 
-    batch_size: int | None
-    max_delay: float
-    max_queue: int
-    max_body_bytes: int
-    timeout: float
-    poll_interval: float
-    optimize: bool
-    tags: str | Iterable[str] | None
-    config: Config
+    batch_size: int | None = None
+    max_delay: float = 0.002
+    max_queue: int = 1024
+    max_body_bytes: int = 64 << 20
+    timeout: float = 30
+    poll_interval: float = 1
+    optimize: bool = False
+    tags: str | Iterable[str] | None = None
+    config: Config = dataclasses.field(default_factory=Config)
+
+    rest_timeout: float = math.inf
+    """A shorter limit than `timeout`, for requests over HTTP alone."""
+    cors: bool = False
+    """Let pages of any origin send requests."""
+    tensor_content: bool = False
+    """Answer gRPC with each tensor's bytes, and not its typed fields."""
+    checks_method_names: bool = False
+    """Refuse a request whose method is not the `method_name` of its signature."""
+    metrics_paths: tuple[str, ...] = ("/metrics", "/monitoring/prometheus/metrics")
+
+    follows_folders: bool = True
+    """Go on checking for new versions once a model has loaded."""
+    load_retries: int = 0
+    """How often a version that failed is tried again, though its files are the same."""
+    retry_interval: float = 60
+    warmup_rounds: int = 1
+    """How often each recorded request runs. With 0 there is no warming up, and no check."""
+    batches_per_model: bool = False
+    """Batch each version as its own ``batching_params.pbtxt`` says, or not at all."""
+    allows_early_labels: bool = False
+    """Let a new label name a version that is not available."""
+    shared_routes: Path | None = None
+    """A folder through which workers share what they optimise."""
 
     def __post_init__(self) -> None:
         check_limits(
@@ -45,6 +69,15 @@ class Settings:
             object.__setattr__(self, "tags", tuple(self.tags))
 
 
+class Policy(NamedTuple):
+    """Which of a model's versions are served."""
+
+    latest: float = 1
+    """How many of the highest that load."""
+    pinned: frozenset[int] = frozenset()
+    """Those that are served besides."""
+
+
 class ModelConfig(NamedTuple):
     """One model to serve."""
 
@@ -52,6 +85,9 @@ class ModelConfig(NamedTuple):
     location: Location
     labels: Mapping[str, int]
     """The version that each label means."""
+    policy: Policy = Policy()
+    root: Path | None = None
+    """If a client chose the location, the folder out of which no link may lead."""
 
 
 def model_configs(
@@ -60,14 +96,14 @@ def model_configs(
     """Check and combine the models' paths and labels, which are both keyed by name."""
     if not isinstance(paths, Mapping):
         raise TypeError(f"models is a mapping of names to paths, not {type(paths).__name__}")
-    if not paths:
-        raise ValueError("there is no model to serve")
     if strays := [name for name in labels if name not in paths]:
         raise ValueError(f"there are labels for {strays[0]!r}, which is not among the models")
-    return [
-        ModelConfig(_segment(name), _existing(path), _labels(labels.get(name, {})))
-        for name, path in paths.items()
-    ]
+    configs = []
+    for name, path in paths.items():
+        versions = {_segment(key): operator.index(n) for key, n in labels.get(name, {}).items()}
+        policy = Policy(pinned=frozenset(versions.values()))
+        configs.append(ModelConfig(_segment(name), _existing(path), versions, policy))
+    return configs
 
 
 def _segment(name: str) -> str:
@@ -78,11 +114,8 @@ def _segment(name: str) -> str:
     return name
 
 
-def _labels(versions: Mapping[str, int]) -> dict[str, int]:
-    return {_segment(label): operator.index(number) for label, number in versions.items()}
-
-
 def _existing(path: StrPath) -> Location:
-    if not Path(path).exists():
+    # A store that is out of reach for now is watched, as an empty folder is.
+    if not ((location := Location.of(path)).is_remote or Path(path).exists()):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-    return Location.of(Path(path).absolute())
+    return location.absolute()

@@ -1,7 +1,11 @@
 """One version of a model, loaded and warm."""
 
 import contextlib
+import fcntl
+import functools
+import hashlib
 import re
+import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -9,14 +13,17 @@ import tfc
 from tfc._capi import system
 from tfc._formats import protos
 from tfc._formats.location import Fingerprint, Location, Stamp, stamp_of
+from tfc._formats.model_files import saved_model_file
 from tfc._formats.problems import REFUSALS
 from tfc._formats.protos import Message
 from tfc._formats.suggest import choices
 from tfc._model.model import loaded_of
 from tfc._model.signature import runner_of
 from tfc._runtime.signature import Runner
+from tfc._serving.config_files import with_own_batching
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.failures import log, withheld
+from tfc._serving.metrics import Meter
 from tfc._serving.settings import Settings
 from tfc._serving.warmup import find_flaws, replay
 
@@ -34,16 +41,21 @@ class Version:
         fingerprint: Fingerprint,
         settings: Settings,
         relied_on: Collection[str],
+        meter: Meter,
     ) -> None:
         """`relied_on` names the signatures that work in the versions that this would displace."""
-        self.number = number
+        self.number, self.meter = number, meter
         self.requests = 0
         """How many requests use it. It is not closed before they end."""
+        self._location = location  # A download lasts as long as this does.
         self._folder, self.fingerprint = location.local(), fingerprint
-        self.trust_assets(stamp)
+        self.trust(stamp)
+        if settings.batches_per_model:
+            settings = with_own_batching(settings, self._folder)
         self._endpoints: dict[str, Endpoint] = {}
         self._file_readers: set[Endpoint] = set()
-        self._model = model = _load(self._folder, settings)
+        self._held = contextlib.ExitStack()
+        self._model = model = self._held.enter_context(_load(location, settings))
         try:
             if not model.signatures:
                 raise ValueError("the model has no signatures, so no request could use it")
@@ -54,18 +66,37 @@ class Version:
             self.signature_defs = _signature_defs(model)
             for name, signature in model.signatures.items():
                 is_optimized = settings.optimize and name == self._default
-                fast = _optimized(model) if is_optimized else signature
-                self._endpoints[name] = Endpoint(signature, fast, settings)
+                fast = self._optimized(settings) if is_optimized else signature
+                observer = functools.partial(meter.batched, name)
+                self._endpoints[name] = Endpoint(signature, fast, settings, observer)
             endpoints = self._endpoints.values() if description.assets else ()
             self._file_readers = {item for item in endpoints if _reads_files(item.runner)}
-            self.working = self._warm_up(relied_on)
+            self.working = self._warm_up(relied_on, settings.warmup_rounds)
         except BaseException:
             self.close()
             raise
 
-    def _warm_up(self, relied_on: Collection[str]) -> set[str]:
+    def _optimized(self, settings: Settings) -> tfc.Signature:
+        """Return the default signature by its fastest route, which only one worker looks for."""
+        if settings.shared_routes is None:
+            return _search(self._model)
+        folder = (
+            settings.shared_routes / hashlib.sha256(repr(self.fingerprint).encode()).hexdigest()
+        )
+        with _lock(folder.with_suffix(".turn"), fcntl.LOCK_EX):
+            self._held.callback(_remove_if_unused, folder)
+            self._held.enter_context(_lock(folder.with_suffix(".users"), fcntl.LOCK_SH))
+            if not folder.exists():
+                fast = _search(self._model)
+                _share(fast, folder)
+                return fast
+        if not saved_model_file(folder):  # The search left it as it is.
+            return self._model.default_signature
+        return self._held.enter_context(tfc.load(folder, config=settings.config)).default_signature
+
+    def _warm_up(self, relied_on: Collection[str], rounds: int) -> set[str]:
         """Return the signatures that can run here, or raise if one that matters cannot."""
-        recorded = replay(self._folder, self.endpoint)
+        recorded = replay(self._folder, self.endpoint, rounds) if rounds else 0
         if recorded == 0:  # This is how a model's owner says to serve it regardless.
             relied_on = ()
         flaws = find_flaws(self._endpoints, loaded_of(self._model).core, may_run=recorded is None)
@@ -77,10 +108,11 @@ class Version:
             log.warning("%s: %s", self._folder, flaw)
         return working
 
-    def trust_assets(self, stamp: Stamp) -> None:
+    def trust(self, stamp: Stamp) -> None:
         """Note that the files in `stamp` hold what was loaded."""
-        assets = self._folder / "assets"
-        self._assets = frozenset(mark for mark in stamp if assets in mark.file.parents)
+        self.stamp, assets = stamp, self._folder / "assets"
+        marks = () if self._location.is_remote else stamp  # A download never changes.
+        self._assets = frozenset(mark for mark in marks if assets in mark.file.parents)
 
     @contextlib.contextmanager
     def with_own_assets(self, endpoint: Endpoint) -> Iterator[None]:
@@ -100,7 +132,7 @@ class Version:
 
     def close(self) -> None:
         """Free the model now, whoever still holds this object."""
-        self._model.close()
+        self._held.close()
         for endpoint in self._endpoints.values():
             endpoint.close()
         self._endpoints.clear()
@@ -108,15 +140,15 @@ class Version:
         system.trim()
 
 
-def _load(folder: Path, settings: Settings) -> tfc.Model:
+def _load(location: Location, settings: Settings) -> tfc.Model:
     try:
-        return tfc.load(folder, settings.tags, settings.config)
+        return tfc.load(location.local(), settings.tags, settings.config)
     except (tfc.errors.InvalidArgumentError, tfc.errors.FailedPreconditionError) as error:
         # These quote what they refuse, such as a line of a vocabulary.
         raise withheld(error, "TensorFlow could not set the model up") from None
 
 
-def _optimized(model: tfc.Model) -> tfc.Signature:
+def _search(model: tfc.Model) -> tfc.Signature:
     """Return the default signature by its fastest route, or as it is."""
     signature = model.default_signature
     try:
@@ -128,6 +160,32 @@ def _optimized(model: tfc.Model) -> tfc.Signature:
         return signature
     log.info("%s is optimised:\n%s", model.path, fast.report)
     return fast
+
+
+def _share(fast: tfc.Signature, folder: Path) -> None:
+    """Save a route for the other workers. An empty folder tells them that there is none."""
+    try:
+        fast.save(folder)
+    except ValueError:
+        folder.mkdir()
+    except (OSError, tfc.errors.Error) as reason:
+        log.warning("each worker optimises for itself, as the result cannot be saved: %s", reason)
+
+
+@contextlib.contextmanager
+def _lock(file: Path, kind: int) -> Iterator[None]:
+    """Hold a lock that the system frees if this process dies."""
+    with file.open("a") as stream:
+        fcntl.flock(stream, kind)
+        yield
+
+
+def _remove_if_unused(folder: Path) -> None:
+    with (
+        contextlib.suppress(OSError),
+        _lock(folder.with_suffix(".users"), fcntl.LOCK_EX | fcntl.LOCK_NB),
+    ):
+        shutil.rmtree(folder)
 
 
 def _reads_files(runner: Runner) -> bool:

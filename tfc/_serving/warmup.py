@@ -1,6 +1,6 @@
 """Trying a version before it takes traffic, on recorded requests or on made-up ones."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tfc import Tensor, errors
@@ -22,14 +22,15 @@ from tfc._runtime.session.core import SessionCore, ends_of
 from tfc._runtime.signature import Runner
 from tfc._runtime.signature.inputs import generate
 from tfc._serving.endpoint import Endpoint
-from tfc._serving.examples import example_inputs
+from tfc._serving.examples import example_inputs, serialized_input
 from tfc._serving.failures import withheld
+from tfc._serving.protocols.messages import TF_SERVING
 
 _RECORDED_REQUESTS = "assets.extra/tf_serving_warmup_requests"
 _MOST_RECORDS = 1000  # As in TensorFlow Serving.
 
 
-def replay(folder: Path, endpoint_named: Callable[[str], Endpoint]) -> int | None:
+def replay(folder: Path, endpoint_named: Callable[[str], Endpoint], rounds: int) -> int | None:
     """Run the recorded requests, which must all work. Return their number, or None for no file."""
     if not (file := folder / _RECORDED_REQUESTS).exists():
         return None
@@ -38,26 +39,27 @@ def replay(folder: Path, endpoint_named: Callable[[str], Endpoint]) -> int | Non
         if number > _MOST_RECORDS:
             raise ValueError(f"{file} holds over {_MOST_RECORDS} requests")
         try:
-            for model_spec, inputs in _calls(parse("PredictionLog", record.item())):
-                endpoint_named(model_spec.signature_name).call(inputs)
+            calls = list(_calls(parse(f"{TF_SERVING}.PredictionLog", record.item())))
+            for model_spec, inputs, outputs in calls * rounds:
+                endpoint_named(model_spec.signature_name).call(inputs, outputs)
         except (*REFUSALS, errors.Error) as error:  # It may quote a request of a real user.
             raise withheld(error, f"warm-up request {number} failed") from None
     return number
 
 
-def _calls(log: Message) -> Iterator[tuple[Message, dict[str, Tensor]]]:
-    if (kind := log.WhichOneof("kind")) is None:
-        raise ValueError("it is not a predict, classify, regress or multi-inference request")
+def _calls(log: Message) -> Iterator[tuple[Message, dict[str, Tensor], Sequence[str]]]:
+    """Yield the spec, inputs and wanted outputs of each run that a record asks for."""
+    if (kind := log.WhichOneof("kind")) is None:  # TensorFlow Serving passes over it too.
+        return
     request = getattr(log, kind).request
     if kind == "predict_log":
         protos = sorted(request.inputs.items())
-        yield request.model_spec, {k: Tensor.from_proto(serialize(v)) for k, v in protos}
+        inputs = {name: Tensor.from_proto(serialize(proto)) for name, proto in protos}
+        yield request.model_spec, inputs, tuple(request.output_filter)
         return
-    with_context = request.input.example_list_with_context
-    examples = map(serialize, with_context.examples or request.input.example_list.examples)
-    inputs = example_inputs(serialize(with_context.context), examples)
+    inputs = example_inputs(*serialized_input(request.input))
     for task in request.tasks if kind == "multi_inference_log" else [request]:
-        yield task.model_spec, inputs
+        yield task.model_spec, inputs, ()
 
 
 def find_flaws(
