@@ -64,3 +64,12 @@ from_conda() {
         "${@:2}" >&2
     touch "$1/tfc-created"
 }
+
+# in_own_environment FOLDER PACKAGE...: install what pins releases that ours must not have.
+in_own_environment() {
+    [[ -e $1/tfc-created ]] && return
+    prepare_development
+    .venv/bin/uv venv --quiet --clear --python .venv/bin/python "$1"
+    .venv/bin/uv pip install --quiet --python "$1/bin/python" "${@:2}"
+    touch "$1/tfc-created"
+}
