@@ -93,7 +93,7 @@ def run(
     Raises:
         OSError: The address is in use, or is not this machine's.
     """
-    require("uvicorn", *([] if grpc_port is None else ["grpc"]))
+    require("uvicorn", "uvloop", *([] if grpc_port is None else ["grpc"]))
     from tfc._serving.server import Ports, serve_application
     from tfc._serving.service import Service
 

@@ -195,6 +195,28 @@ def test_a_timeout_includes_the_wait_and_fails_no_other_call(shared):
     assert asyncio.run(main())["y"].item() == 2
 
 
+@pytest.mark.parametrize("place", ["in the batch", "ahead of it"])
+def test_an_endless_call_spares_others_with_the_same_timeout(shared, place):
+    timed = shared.with_options(timeout=3)
+    calls = [probe([1], steps=FOREVER), *(probe([x]) for x in range(4))]
+
+    async def ahead():
+        endless = asyncio.create_task(timed.call_async(calls[0]))
+        while not batcher_of(shared)._running:
+            await asyncio.sleep(0)
+        others = map(timed.call_async, calls[1:])
+        return await asyncio.gather(endless, *others, return_exceptions=True)
+
+    async def within():
+        async with occupied(shared):
+            results = asyncio.gather(*map(timed.call_async, calls), return_exceptions=True)
+        return await results
+
+    error, *results = asyncio.run(within() if place == "in the batch" else ahead())
+    assert isinstance(error, tfc.errors.DeadlineExceededError)
+    assert [result["y"].item() for result in results] == [0, 2, 4, 6]
+
+
 def test_an_endless_call_that_times_out_does_not_take_its_batch_along(shared):
     async def main():
         async with occupied(shared):

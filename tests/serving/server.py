@@ -3,11 +3,13 @@
 import json
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from functools import cached_property
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -16,6 +18,7 @@ import psutil
 from tests.support import environment
 
 PATIENCE = 180
+TFC = sys.executable, "-m", "tfc"
 
 
 def eventually(condition):
@@ -37,11 +40,27 @@ def publish(model, folder):
 class Server:
     def __init__(self, process, log_path):
         self.process, self._log_path = process, log_path
-        self.port = int(eventually(self._listening)[1])
 
-    def _listening(self):
-        assert self.process.poll() is None, self.log
-        return re.search(r"listening on http://127\.0\.0\.1:(\d+)", self.log)
+    @cached_property
+    def port(self):
+        return int(self.logged(r"listening on https?://127\.0\.0\.1:(\d+)")[1])
+
+    @cached_property
+    def grpc_address(self):
+        return self.logged(r"listening for gRPC on (\S+)")[1]
+
+    def logged(self, pattern):
+        """Wait for the log to have `pattern`, and return the match."""
+
+        def found():
+            assert self.process.poll() is None, self.log
+            return re.search(pattern, self.log)
+
+        return eventually(found)
+
+    @property
+    def workers(self):
+        return psutil.Process(self.process.pid).children()
 
     @property
     def log(self):
@@ -49,8 +68,8 @@ class Server:
 
     @property
     def memory(self):
-        usage = psutil.Process(self.process.pid).memory_info()
-        return usage.rss - usage.shared
+        usages = [item.memory_info() for item in (psutil.Process(self.process.pid), *self.workers)]
+        return sum(usage.rss - usage.shared for usage in usages)
 
     @property
     def peak_memory(self):
@@ -95,27 +114,43 @@ class Server:
         return self.metric(f'tfc_requests_under_way{{model="{name}"}}')
 
 
+def free_ports(count):
+    """Return ports for a command that cannot choose its own."""
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in listeners]
+    for listener in listeners:
+        listener.close()
+    return ports
+
+
 @contextmanager
-def serving(models, *options, ready=True):
-    """Serve a mapping of names to paths, and at the end require a clean stop."""
-    command = [sys.executable, "-m", "tfc", "serve", *models.values(), "--port=0"]
-    command += [*(f"--name={name}" for name in models), *options]
-    for flag, value in (("--poll-interval=", 0.02), ("--timeout=", PATIENCE)):
-        if not any(str(option).startswith(flag) for option in options):
-            command.append(f"{flag}{value}")
-    env = environment() | {"TF_NUM_INTEROP_THREADS": "2"}  # A run that is held up keeps one.
+def launched(*command, env=None, status=0):
+    """Start a server, and at the end require a clean stop."""
+    env = environment({"TF_NUM_INTEROP_THREADS": 2, **(env or {})})  # A held-up run keeps one.
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(list(map(str, command)), env=env, stderr=log) as process,
     ):
         try:
-            server = Server(process, Path(log.name))
-            if ready:
-                eventually(lambda: server.get("/ready")[0] == 200 or "failed" in server.log)
-                assert server.get("/ready")[0] == 200, server.log
-            yield server
+            yield (server := Server(process, Path(log.name)))
             process.terminate()
-            assert process.wait(PATIENCE) == 0, server.log
-            assert "Traceback" not in server.log
+            assert process.wait(PATIENCE) == status, server.log
+            assert "Traceback" not in server.log, server.log
         finally:
             process.kill()
+
+
+@contextmanager
+def serving(models, *options, ready=True, **details):
+    """Serve a mapping of names to paths."""
+    command = [*TFC, "serve", *models.values(), "--port=0"]
+    command += [*(f"--name={name}" for name in models), *options]
+    for flag, value in (("--poll-interval=", 0.02), ("--timeout=", PATIENCE)):
+        if not any(str(option).startswith(flag) for option in options):
+            command.append(f"{flag}{value}")
+    with launched(*command, **details) as server:
+        assert server.port
+        if ready:
+            eventually(lambda: server.get("/ready")[0] == 200 or "failed" in server.log)
+            assert server.get("/ready")[0] == 200, server.log
+        yield server

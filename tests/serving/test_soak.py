@@ -2,22 +2,35 @@
 
 import json
 import shutil
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
-from itertools import takewhile
+from itertools import count, product, takewhile
 
+import psutil
 import pytest
 
 from benchmarks.load import post_all
+from tests.serving.operating import (
+    connected,
+    entry,
+    label,
+    listing,
+    predict,
+    reload,
+    specific,
+    versions,
+)
 from tests.serving.server import eventually, publish, serving
 
 SWAPS, REQUESTS, CLIENTS = 20, 100_000, 64
 MB = 1 << 20
 
 
-def bodies(count):
-    return (b'{"instances": [%d, 0]}' % index for index in range(count))
+def bodies(number):
+    return (b'{"instances": [%d, 0]}' % index for index in range(number))
 
 
 @pytest.mark.parametrize(
@@ -63,6 +76,90 @@ def test_swaps_under_load_lose_no_request_and_no_memory(models, tmp_path, option
     assert growth < 3 * MB
 
 
+class Crowd:
+    """Clients of both transports, each on a thread with one connection, which check each answer."""
+
+    def __init__(self, server):
+        self.answers, self.failures, self._is_over = Counter(), [], False
+        self.pause = 0.01  # This leaves the loads some of a small machine.
+        self._server, self._threads = server, ThreadPoolExecutor(8)
+        asks = (self._over_grpc, self._over_rest) * 4
+        self._clients = [self._threads.submit(self._keep_asking, ask) for ask in asks]
+
+    def _over_grpc(self):
+        with connected(self._server) as client:
+            for x in count():
+                spec = {"version_label": "stable", "name": "fixed"} if x % 2 else {"name": "m"}
+                yield predict(client, float(x), **spec).outputs["y"].float_val[0] - x
+
+    def _over_rest(self):
+        with self._server.connect() as connection:
+            for x in count():
+                path = "fixed/labels/stable" if x % 2 else "m"
+                connection.request("POST", f"/v1/models/{path}:predict", f'{{"instances": [{x}]}}')
+                yield json.load(connection.getresponse())["predictions"][0] - x
+
+    def _keep_asking(self, ask):
+        while not self._is_over:
+            try:
+                for offset in takewhile(lambda _: not self._is_over, ask()):
+                    self.answers[ask.__name__, offset] += 1
+                    time.sleep(self.pause)
+            except Exception as error:
+                self.failures.append(error)
+
+    def wait_for(self, answers):
+        wanted = sum(self.answers.copy().values()) + answers
+        eventually(lambda: sum(self.answers.copy().values()) >= wanted)
+
+    def close(self):
+        self._is_over = True
+        self._threads.shutdown()
+
+
+def test_workers_under_both_transports_lose_nothing_to_swaps_and_reloads(models, tmp_path):
+    editions = "plus_quarter", "plus_half"
+    swapped = versions(models, tmp_path / "m", editions[1])
+    fixed = versions(models, tmp_path / "fixed", *editions)
+
+    def entries(number):
+        return entry("m", swapped), entry(
+            "fixed", fixed, specific(number) + label("stable", number)
+        )
+
+    (config := tmp_path / "models.config").write_text(listing(*entries(1)))
+    options = f"--config={config}", "--workers=2", "--grpc-port=0", "--batch-size=8"
+    memory = []
+    with serving({}, *options) as server, closing(Crowd(server)) as crowd:
+        for number in range(2, 32):
+            crowd.wait_for(50)
+            publish(models(editions[number % 2]), swapped / str(number))
+            if number % 3 == 0:
+                assert reload(server, *entries(1 + number % 2)) == ("OK", "")
+            eventually(lambda: server.log.count(f" m: version {number - 1} is unloaded") == 2)  # noqa: B023
+            shutil.rmtree(swapped / str(number - 1))
+            memory.append(server.memory)
+        crowd.pause = 0
+        crowd.wait_for(1000)
+        after_swaps = server.memory
+        crowd.wait_for(5000)
+        growth = server.memory - after_swaps
+        assert crowd.failures == []
+
+        crowd.pause = 0.01
+        victim = max(server.workers, key=lambda worker: len(worker.net_connections()))
+        held = sum(item.status == psutil.CONN_ESTABLISHED for item in victim.net_connections())
+        victim.kill()
+        eventually(lambda: server.log.count(" m: version 31 is available") == 3)
+        crowd.wait_for(500)
+        assert server.metric("tfc_workers") == 2
+
+    assert len(crowd.failures) <= held, crowd.failures
+    assert crowd.answers.keys() == {*product(["_over_grpc", "_over_rest"], [0.25, 0.5])}
+    assert min(memory[-6:]) - min(memory[6:12]) < 50 * MB  # Leaking every load would take 190.
+    assert growth < 5 * MB
+
+
 @pytest.mark.parametrize("options", [["--batch-size=4"], []], ids=["batched", "plain"])
 def test_overload_gives_refusals_and_no_growth(models, options):
     body = json.dumps({"instances": [{"x": [1] * 2000, "steps": 5000}]}).encode()
@@ -72,9 +169,14 @@ def test_overload_gives_refusals_and_no_growth(models, options):
         statuses[status] += 1
 
     with serving({"m": models("row_counter")}, "--max-queue=8", *options) as server:
-        for count in (1000, 5000):
+        for number in (1000, 5000):
             post_all(
-                server.port, "/v1/models/m:predict", [body] * count, check, clients=200, timeout=200
+                server.port,
+                "/v1/models/m:predict",
+                [body] * number,
+                check,
+                clients=200,
+                timeout=200,
             )
             memory.append(server.memory)
         assert server.post("m:predict", body)[0] == 200

@@ -12,7 +12,7 @@ from tfc.serving import app
 
 CASES = """newest broken only_broken rollback replaced labelled draining warm cold
     damaged empty assets with_missing_op with_callback with_gpu_op unset_variable
-    callback_extra kernelless_extra""".split()  # noqa: SIM905
+    callback_extra kernelless_extra filtered""".split()  # noqa: SIM905
 DATA = "variables/variables.data-00000-of-00001"
 
 
@@ -287,6 +287,15 @@ def test_a_version_that_fails_its_warm_up_takes_no_traffic(server, root, with_wa
         publish(bad, root / f"cold/{number}")
         assert "warm-up request 2" in failure(server, "cold", number)["error_message"]
     assert server.states("cold")[0] == (1, "AVAILABLE")
+
+
+def test_a_warm_up_request_keeps_its_output_filter_and_may_be_of_no_type(server, root, with_warmup):
+    log = """predict_log { request { output_filter: "%s"
+        inputs { key: "x" value { dtype: DT_FLOAT tensor_shape { dim { size: 1 } } } } } }"""
+    publish(with_warmup("affine", log % "y", "log_metadata {}"), root / "filtered/1")
+    settle(server, "filtered", (1, "AVAILABLE"))
+    publish(with_warmup("affine", log % "absent"), root / "filtered/2")
+    assert "warm-up request 1" in failure(server, "filtered", 2)["error_message"]
 
 
 def test_a_damaged_warm_up_file_is_reported(server, root, with_warmup):

@@ -101,7 +101,7 @@ def main(args: argparse.Namespace) -> None:
         return
     from tfc._serving import require
 
-    require("uvicorn", "grpc")
+    require("uvicorn", "uvloop", "grpc")
     from tfc._serving.failures import log
     from tfc._serving.server import Deployment, log_to_stderr
     from tfc._serving.workers import deploy

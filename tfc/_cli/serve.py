@@ -36,7 +36,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     from tfc._serving import require
 
-    require("uvicorn", *([] if args.grpc_port is None else ["grpc"]))
+    require("uvicorn", "uvloop", *([] if args.grpc_port is None else ["grpc"]))
     from tfc._serving.reloading import Catalogue
     from tfc._serving.server import Deployment, Ports, log_to_stderr
     from tfc._serving.settings import Settings, model_configs

@@ -87,8 +87,10 @@ class Metrics:
         """Say whether this process takes requests. Only those that do count in the gauges."""
         self._counts.own(("open",), 1)[0] = os.getpid() if is_open else 0
 
-    def is_everywhere(self, model: str, version: int) -> bool:
-        """Tell whether every process that takes requests has the version."""
+    def is_everywhere(self, model: str, version: int | None = None) -> bool:
+        """Tell whether every process that takes requests has that version, or by default any."""
+        if version is None:
+            return all(state[_NEWEST] >= 0 for state in self._states(model, self._open()))
         rows = self._counts.rows(("available", model, version))
         return self._open().keys() <= {row.owner for row in rows if row.cells[0]}
 

@@ -93,11 +93,8 @@ class Repository:
 
     async def until_caught_up(self) -> None:
         """Wait until this process has every model that the other workers can answer for."""
-        while not all(
-            model.has_looked.is_set()
-            and (model.newest is not None or not self.metrics.is_anywhere(name))
-            for name, model in self.models.items()
-        ):
+        is_anywhere = self.metrics.is_anywhere
+        while any(m.newest is None and is_anywhere(m.name) for m in self.models.values()):
             await asyncio.sleep(_POLL_SECONDS)
 
     async def prepare(self, configs: Sequence[ModelConfig]) -> None:
@@ -186,8 +183,7 @@ class ServedModel:
 
         A client's next request may reach any worker, so a version is loading until all have it.
         """
-        is_everywhere = functools.partial(self._metrics.is_everywhere, self.name)
-        found = [Status(n, "AVAILABLE" if is_everywhere(n) else "LOADING") for n in self._serving]
+        found = [Status(n, "AVAILABLE" if self.is_ready(n) else "LOADING") for n in self._serving]
         found += [Status(version.number, "UNLOADING") for version in self._draining.values()]
         found += self._others.values()
         return sorted(found, key=lambda status: (status.state != "AVAILABLE", -status.number))
@@ -196,6 +192,12 @@ class ServedModel:
         """Wait until an empty `statuses` means that there is no version. No load is waited for."""
         while not (self.has_looked.is_set() or self.statuses()):
             await asyncio.sleep(_POLL_SECONDS)
+
+    def is_ready(self, number: int | None = None) -> bool:
+        """Tell whether every worker has that version or, by default, any version."""
+        if number is None:
+            return self.newest is not None and self._metrics.is_everywhere(self.name)
+        return number in self._serving and self._metrics.is_everywhere(self.name, number)
 
     def number_of(self, label: str) -> int:
         if label not in self.config.labels:
@@ -344,9 +346,7 @@ class ServedModel:
             stamp = await self._in_thread(location.stamp)
             if current and stamp == current.stamp:
                 self._others.pop(number, None)
-            elif self._is_due(number, stamp) and not await self._in_thread(
-                location.is_being_written
-            ):
+            elif self._is_due(number, stamp) and await self._is_at_rest(location, stamp):
                 current = await self._load(config, number, location, stamp, current) or current
         except Exception as error:  # A store may fail at any call, and work at the next look.
             if self._change:
@@ -364,6 +364,10 @@ class ServedModel:
         self._others[number] = Status(number, "START", stamp=stamp)
         # While it runs, a copy may be under way, and half an asset would load.
         return bool(self._change) or not self.has_looked.is_set()
+
+    async def _is_at_rest(self, location: Location, stamp: Stamp) -> bool:
+        is_open = await self._in_thread(location.is_being_written)
+        return not is_open and stamp == await self._in_thread(location.stamp)
 
     async def _load(
         self,

@@ -145,6 +145,8 @@ def service_of(
 
 def until_signal(work: Coroutine[Any, Any, None]) -> None:
     """Run `work`, and cancel it at SIGTERM or Ctrl-C. A second Ctrl-C takes its usual course."""
+    import uvloop
+
     caught: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     earlier = {number: signal.getsignal(number) for number in _STOP_SIGNALS if is_main}
@@ -166,7 +168,7 @@ def until_signal(work: Coroutine[Any, Any, None]) -> None:
             await task
 
     try:
-        asyncio.run(main())
+        uvloop.run(main())
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

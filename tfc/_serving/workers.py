@@ -300,10 +300,9 @@ class _Work:
 
         async def answer() -> None:
             async with repository.running():
-                if is_replacement:  # Meanwhile the others take the connections.
-                    await repository.until_caught_up()
-                elif deployment.loads_first:
+                if deployment.loads_first and not is_replacement:
                     await repository.until_loaded()
+                await repository.until_caught_up()  # Meanwhile the others take the connections.
                 async with listening(application(service), service, deployment.ports):
                     is_open.set_result(None)
                     await asyncio.Event().wait()

@@ -1,6 +1,7 @@
 """The two ways to deploy the server that the manual gives, on loopback."""
 
 import json
+import os
 import re
 import socket
 import subprocess
@@ -10,6 +11,9 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from itertools import islice
 
+import yaml
+
+from tests.serving.server import free_ports, launched, publish
 from tests.support import ROOT, environment
 
 DIGITS = ROOT / "examples/digits"
@@ -41,17 +45,30 @@ def check_concurrent_requests(port):
         list(clients.map(classify, [*range(len(IMAGES))] * 12))
 
 
-def test_the_command_of_the_container():
-    command = json.loads(re.search(r"^CMD (\[.*?\])", MANUAL, re.M | re.S)[1].replace("\\\n", ""))
-    here = {"/models/digits": DIGITS / "model", "--host=0.0.0.0": "--port=0"}
-    assert here.keys() <= set(command)
-    arguments = [here.get(word, word) for word in command[1:]]
-    with running("tfc", *arguments, stderr=subprocess.PIPE) as server:
-        found = (re.search(r"listening on http://127.0.0.1:(\d+)", line) for line in server.stderr)
-        check_concurrent_requests(int(next(filter(None, found))[1]))
+def test_the_entry_point_of_the_container_answers_the_probes_of_the_manifest(tmp_path):
+    recipe = (ROOT / "deploy/Dockerfile").read_text().replace("\\\n", "")
+    entry_point = json.loads(re.search(r"^ENTRYPOINT (.*)", recipe, re.M)[1])
+    deployment, service = yaml.safe_load_all((ROOT / "deploy/kubernetes.yaml").read_text())
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert f"--port={ports['grpc']} --rest_api_port={ports['rest']}" in entry_point[2]
+    assert {port["targetPort"] for port in service["spec"]["ports"]} == ports.keys()
+
+    publish(DIGITS / "model", tmp_path / "digits/1")
+    (program := tmp_path / "tfc").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m tfc "$@"\n')
+    program.chmod(0o700)
+    env = {item["name"]: item["value"] for item in container["env"]}
+    env |= {"MODEL_BASE_PATH": tmp_path, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    grpc_port, rest_port = free_ports(2)
+    here = ["--host=127.0.0.1", f"--port={grpc_port}", f"--rest_api_port={rest_port}"]
+    with launched(*entry_point, *container["args"], *here, env=env) as server:
+        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+            assert container[probe]["httpGet"]["port"] == "rest"
+            assert server.get(container[probe]["httpGet"]["path"])[0] == 200
+        check_concurrent_requests(server.port)
 
 
-def test_workers_that_gunicorn_forks_each_load_the_models(tmp_path):
+def test_workers_that_gunicorn_forks_each_load_the_models_and_share_their_metrics(tmp_path):
     (tmp_path / "service.py").write_text(re.search(r"# service.py\n(.*?)```", MANUAL, re.S)[1])
     with socket.create_server(("127.0.0.1", 0)) as listener:
         options = re.search(r"^gunicorn (.*) --bind=\S+ service:app", MANUAL, re.M)[1].split()
@@ -61,4 +78,11 @@ def test_workers_that_gunicorn_forks_each_load_the_models(tmp_path):
         with running("gunicorn", *options, **streams) as master:
             loads = islice((line for line in master.stderr if "digits: version 1" in line), 2)
             assert ["is available" in line for line in loads] == [True, True]
-            check_concurrent_requests(listener.getsockname()[1])
+            check_concurrent_requests(port := listener.getsockname()[1])
+            answered = 'tfc_requests_total{method="predict",model="digits",status="200"}'
+            for _ in range(10):
+                with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+                    connection.request("GET", "/metrics")
+                    text = connection.getresponse().read().decode()
+                assert f"{answered} {len(IMAGES) * 12}.0" in text
+                assert "tfc_workers 2.0" in text
