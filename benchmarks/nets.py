@@ -30,6 +30,13 @@ def _resnet() -> Any:
     return keras.Model(x, {"y": keras.applications.ResNet50(weights=None)(x)})
 
 
+def _pooling_net() -> Any:
+    keras.utils.set_random_seed(0)
+    x = keras.Input([224, 224, 3], name="x")
+    y = keras.layers.Dense(10, "softmax")(keras.layers.GlobalAveragePooling2D()(x))
+    return keras.Model(x, {"y": y})
+
+
 def _exported(name: str, make: Callable[[], Any]) -> Path:
     folder = BUILD / name
     if not folder.exists():
@@ -50,6 +57,11 @@ def wide_net() -> Path:
 def large_net() -> Path:
     """Ten million weights."""
     return _exported("large", lambda: _dense_net(32, 2240, 2240, 2240, 10))
+
+
+def image_net() -> Path:
+    """Takes a whole image, and does little with it."""
+    return _exported("image", _pooling_net)
 
 
 def resnet50() -> Path:

@@ -1,0 +1,1 @@
+"""The server beside its peers. ``scripts/benchmark-serving`` runs it."""
