@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any
 
 import grpc
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from tfc._formats import protos
 from tfc._formats.protos import Message
@@ -198,6 +199,12 @@ def _reflection_of(request: Message) -> dict[str, Any]:
 
 
 def _with_imports(file: Any) -> Iterator[bytes]:
-    yield file.serialized_pb
+    """Yield a file's descriptor, and those that it needs, with the names that fields have in JSON."""
+    described = FileDescriptorProto.FromString(file.serialized_pb)
+    for message in described.message_type:
+        fields = file.message_types_by_name[message.name].fields_by_name
+        for field in message.field:
+            field.json_name = fields[field.name].json_name
+    yield protos.serialize(described)
     for imported in file.dependencies:
         yield from _with_imports(imported)
