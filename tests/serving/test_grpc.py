@@ -151,7 +151,7 @@ def test_the_other_methods_answer_the_official_client(client, oracle):
     ]
     signatures = metadata["metadata"]["signature_def"]["signatureDef"]
     assert signatures["regress"]["inputs"]["inputs"]["dtype"] == "DT_STRING"
-    assert status == {"modelVersionStatus": [{"version": "1", "state": "AVAILABLE", "status": {}}]}
+    assert status == {"model_version_status": [{"version": "1", "state": "AVAILABLE", "status": {}}]}
 
 
 def test_grpcurl_finds_and_calls_everything_through_reflection(client):

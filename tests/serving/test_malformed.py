@@ -130,13 +130,13 @@ def test_a_damaged_body_is_refused(client):
 @pytest.mark.parametrize(
     ("sizes", "fields", "complaint"),
     [
-        ([3], {"tensor_content": bytes(8)}, "do not fill"),
+        ([3], {"tensor_content": bytes(8)}, "takes 12 bytes, not 8"),
         ([1], {"tensor_content": bytes(8)}, "takes 4 bytes, not 8"),
         ([1], {"float_val": [1, 2]}, "has 2 values"),
         ([1], {"int_val": [1]}, "int_val"),
-        ([60 << 20], {"tensor_content": bytes(4)}, "do not fill"),
+        ([60 << 20], {"tensor_content": bytes(4)}, "bytes, not 4"),
         ([60 << 20], {"float_val": [1]}, "repeating the last"),
-        ([2**40, 2**40], {"float_val": [1]}, "2 GiB"),
+        ([2**40, 2**40], {"float_val": [1]}, "bytes can fill"),
         ([0, 2**40], {}, "bytes can fill"),
         ([-1], {}, "negative"),
         ([1] * 300, {}, "over 64 axes"),

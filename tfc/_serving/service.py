@@ -5,11 +5,10 @@ limits bound what is read. Its `Request` is made once a version is chosen, whose
 """
 
 import asyncio
-import contextlib
 import math
 import time
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -84,7 +83,21 @@ class Exchange:
         self._timeout = min(math.inf if timeout is None else timeout, service.settings.timeout)
         self._began = time.monotonic()
         self._model: ServedModel | None = None
-        self.version_number: int | None = None
+        self._admission: Admission | None = None
+        self.timer = asyncio.timeout(self._timeout)
+
+    async def limited(self, answer: Awaitable[_Result]) -> _Result:
+        """Return `answer`, or stop it at the deadline. The other methods are for use within it."""
+        try:
+            async with self.timer:
+                return await answer
+        except TimeoutError:
+            if self._admission:
+                self._admission.check_kept()
+            raise
+        finally:
+            if self._admission:
+                self._admission.release()
 
     def seconds_left(self) -> float:
         return self._began + self._timeout - time.monotonic()
@@ -93,8 +106,7 @@ class Exchange:
         """Return the status of the target's version, or of every version if it names none."""
         model = self._find(target)
         number = target.version if target.label is None else model.number_of(target.label)
-        async with asyncio.timeout(self.seconds_left()):
-            await model.until_listed()
+        await model.until_listed()
         if found := [status for status in model.statuses() if number in (None, status.number)]:
             return found
         which = "versions" if number is None else f"version {number}"
@@ -113,20 +125,18 @@ class Exchange:
             return False
         return True
 
-    @contextlib.asynccontextmanager
-    async def admit(self, target: Target) -> AsyncIterator["Admission"]:
-        """Give a request its share of its model's limits, and end the block at its deadline."""
-        model, timer = self._find(target), asyncio.timeout(self.seconds_left())
-        admission = Admission(self, model, target, timer)
-        try:
-            async with timer:
-                await model.has_looked.wait()
-                yield admission
-        except TimeoutError:
-            admission.check_kept()
-            raise
-        finally:
-            admission.release()
+    async def admit(self, target: Target) -> "Admission":
+        """Give the request its share of its model's limits, until it is answered."""
+        model = self._find(target)
+        if not model.has_looked.is_set():
+            await model.has_looked.wait()
+        self._admission = Admission(self, model, target)
+        return self._admission
+
+    async def reload(self, config: Message) -> None:
+        """Replace the list of models. Loading them may take longer than any request."""
+        self.timer.reschedule(None)
+        await asyncio.shield(self.service.reload(config))
 
     def failure(self, error: Exception, hints: Wordings) -> Failure:
         """Return what to tell the client whose request raised `error`."""
@@ -141,8 +151,9 @@ class Exchange:
     def record(self, status: int | str, code: str) -> None:
         """Count the answer, by its protocol's `status` and by the name of its neutral `code`."""
         model, seconds = self._model.name if self._model else "", time.monotonic() - self._began
+        number = self._admission.number if self._admission else None
         self.service.metrics.record(
-            model, self.version_number, self._protocol, self.method, status, code, seconds
+            model, number, self._protocol, self.method, status, code, seconds
         )
 
     def _find(self, target: Target) -> ServedModel:
@@ -171,13 +182,13 @@ class Admission:
     It takes a place in the queue only once its body is whole, so a stalled client takes none.
     """
 
-    def __init__(
-        self, exchange: Exchange, model: ServedModel, target: Target, timer: asyncio.Timeout
-    ) -> None:
-        self._exchange, self._model, self._target, self._timer = exchange, model, target, timer
+    def __init__(self, exchange: Exchange, model: ServedModel, target: Target) -> None:
+        self._exchange, self._model, self._target = exchange, model, target
         self._settings, self._bodies = exchange.service.settings, exchange.service.bodies_of(model)
         self.most_bytes, self._body_bytes = self._settings.max_body_bytes, 0
         self._version: Version | None = None
+        self.number: int | None = None
+        """That of its version, once that is chosen."""
         self._is_dropped = False
         self._check_queue()
 
@@ -218,8 +229,8 @@ class Admission:
     def _drop(self) -> None:
         self._is_dropped = True
         self._release_body()
-        if not self._timer.expired():
-            self._timer.reschedule(0)
+        if not self._exchange.timer.expired():
+            self._exchange.timer.reschedule(0)
 
     def check_kept(self) -> None:
         """Refuse a request that had to give way."""
@@ -232,7 +243,7 @@ class Admission:
             self._bodies.arriving.pop(self, None)
             self._check_queue()
             self._version = self._model.version(self._target.version, self._target.label)
-            self._exchange.version_number = self._version.number
+            self.number = self._version.number
             self._version.requests += 1
             self._model.requests += 1
         return self._version

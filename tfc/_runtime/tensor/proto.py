@@ -90,7 +90,7 @@ def from_bytes(cls: type[_Tensor], data: Any) -> _Tensor:
 
 def from_message(cls: type[_Tensor], message: Message, content: Any = None) -> _Tensor:
     """Read a TensorProto. A buffer `content` stands in for its ``tensor_content``."""
-    dtype, shape = read_header(message)
+    dtype, shape = _read_header(message)
     field, stored_as = field_of(dtype)
     filled = {descriptor.name for descriptor, _ in message.ListFields()} - _HEADER
     if stray := filled - {"tensor_content", field}:
@@ -108,8 +108,7 @@ def from_message(cls: type[_Tensor], message: Message, content: Any = None) -> _
     return tensor
 
 
-def read_header(message: Message) -> tuple[DType, Shape]:
-    """Return the dtype and shape of a TensorProto, or refuse them."""
+def _read_header(message: Message) -> tuple[DType, Shape]:
     dtype = dtypes.BY_CODE.get(message.dtype)
     if dtype is None:
         raise ValueError(f"the TensorProto has no valid dtype: its code is {message.dtype}")

@@ -24,6 +24,7 @@ _HEALTH = f"{HEALTH}.Health"
 _REFLECTIONS = {package: f"{package}.ServerReflection" for package in REFLECTIONS}
 _HINTS = {**HINTS, "example": "send serialised tf.Examples, or use Classify or Regress"}
 _WATCH_SECONDS = 0.1
+_LATE_SECONDS = 0.02  # A client's clock starts first, so it cancels a little before our deadline.
 _LARGEST_OPTION = 2**31 - 1
 
 
@@ -132,13 +133,10 @@ async def _answer(
     exchange = Exchange(service, protocol, context.time_remaining())
     exchange.method, outcome = method.name, "OK"
     try:
-        async with asyncio.timeout(exchange.seconds_left()):
-            data = await context.read()
-        if not isinstance(data, bytes):
-            raise ValueError("no whole message came")
-        return await method.answer(exchange, Received(request, data, method.path))
+        return await exchange.limited(_read_and_answer(exchange, method, request, context))
     except asyncio.CancelledError:
-        outcome = "CANCELLED" if exchange.seconds_left() > _WATCH_SECONDS else "DEADLINE_EXCEEDED"
+        is_late = exchange.seconds_left() < _LATE_SECONDS
+        outcome = "DEADLINE_EXCEEDED" if is_late else "CANCELLED"
         raise
     except Exception as error:
         code, message = exchange.failure(error, _HINTS)
@@ -147,6 +145,12 @@ async def _answer(
         return b""
     finally:
         exchange.record(outcome, outcome)
+
+
+async def _read_and_answer(exchange: Exchange, method: Method, request: str, context: Any) -> bytes:
+    if not isinstance(data := await context.read(), bytes):
+        raise ValueError("no whole message came")
+    return await method.answer(exchange, Received(request, data, method.path))
 
 
 def _as_details(message: str) -> str:
@@ -199,7 +203,7 @@ def _reflection_of(request: Message) -> dict[str, Any]:
 
 
 def _with_imports(file: Any) -> Iterator[bytes]:
-    """Yield a file's descriptor, and those that it needs, with the names that fields have in JSON."""
+    """Yield a file and those that it needs, with the names that their fields have in JSON."""
     described = FileDescriptorProto.FromString(file.serialized_pb)
     for message in described.message_type:
         fields = file.message_types_by_name[message.name].fields_by_name

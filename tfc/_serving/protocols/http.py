@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from tfc import errors
 from tfc._formats.problems import Wordings
@@ -106,7 +107,7 @@ def json_response(content: object, status: int = 200) -> Response:
 async def recorded(exchange: Exchange, answer: Awaitable[Response], hints: Wordings) -> Response:
     """Return the `answer`, or else the refusal for what it raises, and count it."""
     try:
-        response, outcome = await answer, "OK"
+        response, outcome = await exchange.limited(answer), "OK"
     except Exception as error:
         if isinstance(error, ClientDisconnect):
             error = errors.CancelledError("the client left")
@@ -156,16 +157,18 @@ def _unpacked(data: bytes, packing: str, most_bytes: int) -> bytes:
     return body
 
 
-def server_config(app: Starlette, stop_seconds: int, **options: Any) -> "uvicorn.Config":
+def server_config(app: ASGIApp, stop_seconds: int, **options: Any) -> "uvicorn.Config":
     """Return how Uvicorn is to run `app`. `options` are more of its own."""
     import uvicorn  # Another server may run the application, without this one installed.
 
     from tfc._serving.protocols.connection import Connection
 
-    settings = app.state.service.settings
+    # Another application, which may have ours mounted in it, may stream for as long as it likes.
+    if isinstance(service := getattr(getattr(app, "state", None), "service", None), Service):
+        patience = min(service.settings.timeout, service.settings.rest_timeout)
+        options["http"] = type("Connection", (Connection,), {"patience": patience})
     return uvicorn.Config(
         app,
-        http=type("Connection", (Connection,), {"patience": min(settings.timeout, settings.rest_timeout)}),
         backlog=BACKLOG,
         lifespan="on",
         ws="none",

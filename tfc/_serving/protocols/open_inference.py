@@ -12,7 +12,6 @@ from tfc._capi import native
 from tfc._formats import dtypes
 from tfc._formats.suggest import choices
 from tfc._runtime.tensor import memory
-from tfc._runtime.tensor.encoding import element_size
 from tfc._runtime.tensor.shapes import Shape
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.protocols import tensors
@@ -47,17 +46,17 @@ def target_of(model: str, version: str) -> Target:
 
 async def model_metadata(exchange: Exchange, target: Target) -> dict[str, Any]:
     """Describe the default signature of a model."""
-    async with exchange.admit(target) as admission:
-        runner = admission.endpoint("", "predict").runner
-        # Naming every input leaves each part of a sparse or ragged one as a tensor of its own.
-        inputs = {name: item.spec for name, item in runner.describe(runner.spec.inputs).items()}
-        return {
-            "name": target.model,
-            "versions": list(map(str, exchange.available(target))),
-            "platform": "tensorflow_savedmodel",
-            "inputs": [_described(name, inputs[name]) for name in sorted(inputs)],
-            "outputs": [_described(name, runner.outputs[name]) for name in sorted(runner.outputs)],
-        }
+    admission = await exchange.admit(target)
+    runner = admission.endpoint("", "predict").runner
+    # Naming every input leaves each part of a sparse or ragged one as a tensor of its own.
+    inputs = {name: item.spec for name, item in runner.describe(runner.spec.inputs).items()}
+    return {
+        "name": target.model,
+        "versions": list(map(str, exchange.available(target))),
+        "platform": "tensorflow_savedmodel",
+        "inputs": [_described(name, inputs[name]) for name in sorted(inputs)],
+        "outputs": [_described(name, runner.outputs[name]) for name in sorted(runner.outputs)],
+    }
 
 
 def _described(name: str, spec: TensorSpec) -> dict[str, Any]:
@@ -101,7 +100,7 @@ def read_header(
         known = choices(datatype[:20], _DTYPES, "datatypes")
         raise ValueError(f"there is no datatype {datatype!r:.20}; {known}")
     tensors.check_rank(len(shape))
-    tensors.check_header(dtype, sizes := tuple(shape), spec, most_bytes)
+    tensors.check_header(dtype, sizes := tuple(shape), spec.dtype, most_bytes)
     return dtype, sizes
 
 
@@ -114,14 +113,9 @@ def shaped(values: Tensor, shape: Shape) -> Tensor:
 
 def from_raw(data: Piece, dtype: DType, shape: Shape) -> Tensor:
     """Read binary data: little-endian numbers, or strings that each follow their length."""
-    count = math.prod(shape)
     if dtype is dtypes.string:
-        return shaped(native.unpack_prefixed_strings(data, count), shape)
-    if len(data) != (size := count * element_size(dtype)):
-        raise ValueError(f"{dtype} of shape {shape} takes {size} bytes, not {len(data)}")
-    tensor: Tensor = native.allocate(dtype, shape, False)
-    memory.fill(tensor, data)
-    return tensor
+        return shaped(native.unpack_prefixed_strings(data, math.prod(shape)), shape)
+    return tensors.from_bytes(data, dtype, shape)
 
 
 def to_raw(tensor: Tensor) -> Piece:

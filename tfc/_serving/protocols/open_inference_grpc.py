@@ -54,20 +54,20 @@ async def _model_metadata(exchange: Exchange, received: Received) -> bytes:
 async def _infer(exchange: Exchange, received: Received) -> bytes:
     message = received.message
     target = open_inference.target_of(message.model_name, message.model_version)
-    async with exchange.admit(target) as admission:
-        number, signature = admission.version().number, ""
-        await admission.reserve(received.size)
-        if (parameter := message.parameters.get(open_inference.SIGNATURE)) is not None:
-            if not parameter.HasField("string_param"):
-                raise ValueError(f"the parameter {open_inference.SIGNATURE!r} is a string")
-            signature = parameter.string_param
-        endpoint = admission.endpoint(signature, "predict")
-        most_bytes = admission.most_bytes
-        request = await admission.translate(received.work, _read, received, endpoint, most_bytes)
-        outputs = tensors.dense_parts(await admission.infer(request))
-        head = {"model_name": target.model, "model_version": str(number), "id": message.id}
-        work = sum(tensors.work_to_write(tensor, True) for tensor in outputs.values())
-        return await admission.translate(work, _write, head, outputs)
+    admission = await exchange.admit(target)
+    number, signature = admission.version().number, ""
+    await admission.reserve(received.size)
+    if (parameter := message.parameters.get(open_inference.SIGNATURE)) is not None:
+        if not parameter.HasField("string_param"):
+            raise ValueError(f"the parameter {open_inference.SIGNATURE!r} is a string")
+        signature = parameter.string_param
+    endpoint = admission.endpoint(signature, "predict")
+    most_bytes = admission.most_bytes
+    request = await admission.translate(received.work, _read, received, endpoint, most_bytes)
+    outputs = tensors.dense_parts(await admission.infer(request))
+    head = {"model_name": target.model, "model_version": str(number), "id": message.id}
+    work = sum(tensors.work_to_write(tensor, True) for tensor in outputs.values())
+    return await admission.translate(work, _write, head, outputs)
 
 
 def _read(received: Received, endpoint: Endpoint, most_bytes: int) -> Request:

@@ -72,18 +72,18 @@ def _verdict(question: str, is_true: bool, **more: str) -> Response:
 
 
 async def _infer(exchange: Exchange, http: HttpRequest, target: Target) -> Response:
-    async with exchange.admit(target) as admission:
-        body = await read_body(http, admission)
-        declared = http.headers.get(_JSON_LENGTH, str(len(body)))
-        if not _LENGTH.fullmatch(declared) or (length := int(declared)) > len(body):
-            raise ValueError(f"the header {_JSON_LENGTH} must count bytes that the body has")
-        work = length + len(body) // COPIED_PER_TEXT_BYTE
-        request, form = await admission.translate(work, _read, body, length, admission)
-        del body
-        outputs = tensors.dense_parts(await admission.infer(request))
-        head = {"model_name": target.model, "model_version": str(admission.version().number)}
-        work = sum(tensors.work_to_write(t, form.wants_binary(key)) for key, t in outputs.items())
-        return await admission.translate(work, _write, head, outputs, form)
+    admission = await exchange.admit(target)
+    body = await read_body(http, admission)
+    declared = http.headers.get(_JSON_LENGTH, str(len(body)))
+    if not _LENGTH.fullmatch(declared) or (length := int(declared)) > len(body):
+        raise ValueError(f"the header {_JSON_LENGTH} must count bytes that the body has")
+    work = length + len(body) // COPIED_PER_TEXT_BYTE
+    request, form = await admission.translate(work, _read, body, length, admission)
+    del body
+    outputs = tensors.dense_parts(await admission.infer(request))
+    head = {"model_name": target.model, "model_version": str(admission.version().number)}
+    work = sum(tensors.work_to_write(t, form.wants_binary(key)) for key, t in outputs.items())
+    return await admission.translate(work, _write, head, outputs, form)
 
 
 def _member(parent: Any, key: str, kind: type, default: Any = None) -> Any:

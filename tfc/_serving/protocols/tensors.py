@@ -1,15 +1,20 @@
 """The rules for tensors that come with a type and a shape, as those of binary protocols do."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from tfc import DType, RaggedTensor, SparseTensor, Tensor, TensorSpec
+from tfc import DType, RaggedTensor, SparseTensor, Tensor
+from tfc._capi import native
 from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import Kind, kind_of
 from tfc._runtime.signature import Results
+from tfc._runtime.tensor import memory
+from tfc._runtime.tensor.encoding import element_size
+from tfc._runtime.tensor.shapes import Shape
 from tfc._serving.endpoint import HIGHEST_RANK
-from tfc._serving.protocols.wire import COPIED_PER_TEXT_BYTE
+from tfc._serving.protocols.wire import COPIED_PER_TEXT_BYTE, Piece
 from tfc._serving.service import encoded_size
 
 
@@ -18,19 +23,33 @@ def check_rank(rank: int) -> None:
         raise ValueError(f"its shape has over {HIGHEST_RANK} axes")
 
 
-def check_header(dtype: DType, shape: Sequence[int], spec: TensorSpec, most_bytes: int) -> None:
+@functools.lru_cache(maxsize=1024)
+def check_header(dtype: DType, shape: Shape, wanted: DType | None, most_bytes: int) -> None:
     """Refuse a tensor by what it declares, before any memory is taken for it."""
-    if spec.dtype is not None and dtype is not spec.dtype:
-        raise ValueError(f"it is {dtype}, but the model takes {spec.dtype}")
+    if wanted is not None and dtype is not wanted:
+        raise ValueError(f"it is {dtype}, but the model takes {wanted}")
+    if kind_of(dtype) is Kind.OPAQUE:
+        raise ValueError(f"no request can hold a {dtype}")
     if min(shape, default=0) < 0:
-        raise ValueError(f"its shape {tuple(shape)} has a negative size")
+        raise ValueError(f"its shape {shape} has a negative size")
     # An empty axis does not excuse the others, since an op may drop it.
     if math.prod(filter(None, shape)) > most_bytes:
-        raise ValueError(f"its shape {tuple(shape)} is more than {most_bytes:,} bytes can fill")
+        raise ValueError(f"its shape {shape} is more than {most_bytes:,} bytes can fill")
+
+
+def from_bytes(data: Piece, dtype: DType, shape: Shape) -> Tensor:
+    """Copy little-endian numbers into a tensor, which they must fill exactly."""
+    if len(data) != (size := math.prod(shape) * element_size(dtype)):
+        raise ValueError(f"{dtype} of shape {shape} takes {size} bytes, not {len(data)}")
+    tensor: Tensor = native.allocate(dtype, shape, False)
+    memory.fill(tensor, data)
+    return tensor
 
 
 def dense_parts(results: Results) -> dict[str, Tensor]:
     """Return the outputs, with a sparse or ragged one as its parts, such as ``name.values``."""
+    if all(type(value) is Tensor for value in results.values()):
+        return results
     return {key: part for name, value in results.items() for key, part in _parts(name, value)}
 
 

@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from tfc import DType, Tensor, errors
 from tfc._data.json_values import naming_input
 from tfc._formats import dtypes, protos
+from tfc._formats.dtypes import Kind, kind_of
 from tfc._formats.protos import Message
 from tfc._runtime.signature import Results
 from tfc._runtime.tensor import memory, proto
@@ -59,59 +60,79 @@ def _spec(model: str, version: int, signature: str = "") -> dict[str, Any]:
 async def _predict(exchange: Exchange, received: Received) -> bytes:
     message = received.message
     spec = message.model_spec
-    async with exchange.admit(target := _target(spec)) as admission:
-        number = admission.version().number
-        try:
-            endpoint = admission.endpoint(spec.signature_name, "predict")
-        except ValueError as error:
-            raise errors.FailedPreconditionError(str(error)) from None
-        repeated = _check_inputs(received, endpoint, admission.most_bytes)
-        await admission.reserve(received.size + repeated)
-        work = received.work + repeated // wire.PARSED_PER_TEXT_BYTE
-        inputs = await admission.translate(work, _read_inputs, received)
-        results = await admission.infer(Request(endpoint, inputs, message.output_filter))
-        outputs, as_content = tensors.dense_parts(results), exchange.service.settings.tensor_content
-        work = sum(
-            tensors.work_to_write(tensor, as_content or _typed_field(tensor.dtype) is not None)
-            for tensor in outputs.values()
-        )
-        head = _predict_head(target.model, number, endpoint.runner.spec.name)
-        return await admission.translate(work, _write_outputs, head, outputs, as_content)
+    admission = await exchange.admit(target := _target(spec))
+    number = admission.version().number
+    try:
+        endpoint = admission.endpoint(spec.signature_name, "predict")
+    except ValueError as error:
+        raise errors.FailedPreconditionError(str(error)) from None
+    given, repeated = _checked_inputs(received, endpoint, admission.most_bytes)
+    await admission.reserve(received.size + repeated)
+    work = received.work + repeated // wire.PARSED_PER_TEXT_BYTE
+    inputs = await admission.translate(work, _read_inputs, given)
+    results = await admission.infer(Request(endpoint, inputs, message.output_filter))
+    as_content, outputs, work = exchange.service.settings.tensor_content, [], 0
+    for name, tensor in tensors.dense_parts(results).items():
+        prefix = _output_prefix(name, tensor.dtype, tensor.shape, as_content)
+        work += tensors.work_to_write(tensor, prefix is not None)
+        outputs.append((name, tensor, prefix))
+    head = _predict_head(target.model, number, endpoint.runner.spec.name)
+    return await admission.translate(work, _write_outputs, head, outputs, as_content)
 
 
-def _check_inputs(received: Received, endpoint: Endpoint, most_bytes: int) -> int:
-    """Refuse inputs by their headers. Return how many bytes they leave to a repeated value."""
-    inputs, repeated = received.message.inputs, 0
-    described = endpoint.runner.describe(sorted(inputs))
-    for name in inputs:
-        tensor = inputs[name]
+class _Input(NamedTuple):
+    """An input whose header is sound."""
+
+    name: str
+    message: Message
+    dtype: DType
+    shape: Shape
+    content: Piece
+
+
+def _checked_inputs(
+    received: Received, endpoint: Endpoint, most_bytes: int
+) -> tuple[list[_Input], int]:
+    """Check the inputs' headers, and count the bytes that they leave to a repeated value."""
+    messages, inputs, repeated = received.message.inputs, [], 0
+    described = endpoint.runner.describe(names := sorted(messages))
+    for name in names:
+        message, wanted = messages[name], described[name].spec.dtype
         with naming_input(name):
-            tensors.check_rank(len(tensor.tensor_shape.dim))
-            dtype, shape = proto.read_header(tensor)
-            tensors.check_header(dtype, shape, described[name].spec, most_bytes)
-            count, size = math.prod(shape), element_size(dtype)
-            if content := received.content(tensor.tensor_content):
-                if len(content) < count * (1 if dtype is dtypes.string else size):
-                    raise ValueError(f"{len(content)} bytes do not fill {dtype} of shape {shape}")
-                continue
-            # As in TensorFlow, the last value of a typed field stands for all the rest.
-            values = getattr(tensor, proto.field_of(dtype)[0])
-            if (absent := count - len(values)) > 0:
-                size += len(values[-1]) if values and dtype is dtypes.string else 0
-                if (repeated := repeated + absent * size) + received.size > most_bytes:
+            tensors.check_rank(len(dims := message.tensor_shape.dim))
+            if (dtype := dtypes.BY_CODE.get(message.dtype)) is None:
+                raise ValueError(f"it has no valid dtype: its code is {message.dtype}")
+            if message.tensor_shape.unknown_rank:
+                raise ValueError("its shape is unknown")
+            shape = tuple([dim.size for dim in dims])
+            tensors.check_header(dtype, shape, wanted, most_bytes)
+            if not (content := received.content(message.tensor_content)):
+                repeated += _repeated_bytes(message, dtype, shape)
+                if repeated and repeated + received.size > most_bytes:
                     raise ValueError(
-                        f"its {len(values)} values do not fill the shape {shape}, "
+                        f"its values do not fill the shape {shape}, "
                         f"and repeating the last would pass {most_bytes:,} bytes"
                     )
-    return repeated
+        inputs.append(_Input(name, message, dtype, shape, content))
+    return inputs, repeated
 
 
-def _read_inputs(received: Received) -> dict[str, Tensor]:
-    given, inputs = received.message.inputs, {}
-    for name in sorted(given):
+def _repeated_bytes(message: Message, dtype: DType, shape: Shape) -> int:
+    """As in TensorFlow, the last value of a typed field stands for all the rest."""
+    values = getattr(message, proto.field_of(dtype)[0])
+    count = len(values) // 2 if kind_of(dtype) is Kind.COMPLEX else len(values)
+    text_bytes = len(values[-1]) if values and dtype is dtypes.string else 0
+    return max(math.prod(shape) - count, 0) * (element_size(dtype) + text_bytes)
+
+
+def _read_inputs(given: list[_Input]) -> dict[str, Tensor]:
+    inputs = {}
+    for name, message, dtype, shape, content in given:
         with naming_input(name):
-            content = received.content((tensor := given[name]).tensor_content)
-            inputs[name] = proto.from_message(Tensor, tensor, content)
+            if content and dtype is not dtypes.string:
+                inputs[name] = tensors.from_bytes(content, dtype, shape)
+            else:
+                inputs[name] = proto.from_message(Tensor, message, content)
     return inputs
 
 
@@ -120,17 +141,21 @@ def _predict_head(model: str, version: int, signature: str) -> bytes:
     return _serialized("PredictResponse", model_spec=_spec(model, version, signature))
 
 
-def _write_outputs(head: bytes, outputs: dict[str, Tensor], as_content: bool) -> bytes:
-    pieces: list[Piece] = [head]
-    for name, tensor in outputs.items():
-        value = wire.field(_VALUE, *_tensor_pieces(tensor, as_content))
-        pieces += wire.field(_OUTPUTS, *wire.field(_KEY, name.encode()), *value)
-    return wire.joined(pieces)
+@functools.lru_cache(maxsize=1024)
+def _output_prefix(name: str, dtype: DType, shape: Shape, as_content: bool) -> bytes | None:
+    """Return what goes before an output's memory, or None if that cannot be sent as it is."""
+    number = _CONTENT if as_content else _PACKED_AS_IN_MEMORY.get(proto.field_of(dtype)[0])
+    if number is None or dtype is dtypes.string:
+        return None
+    size = math.prod(shape) * element_size(dtype)
+    return _entry_head(name, _tensor_head(dtype, shape) + wire.field_head(number, size), size)
 
 
-def _typed_field(dtype: DType) -> int | None:
-    """Return the number of the typed field, if a tensor's memory can go into it as it is."""
-    return _PACKED_AS_IN_MEMORY.get(proto.field_of(dtype)[0])
+def _entry_head(name: str, start: bytes, more_bytes: int) -> bytes:
+    """Begin the entry for an output whose TensorProto is `start`, and then `more_bytes`."""
+    key = b"".join(wire.field(_KEY, name.encode()))
+    head = key + wire.field_head(_VALUE, len(start) + more_bytes) + start
+    return wire.field_head(_OUTPUTS, len(head) + more_bytes) + head
 
 
 @functools.lru_cache(maxsize=1024)
@@ -139,20 +164,27 @@ def _tensor_head(dtype: DType, shape: Shape) -> bytes:
     return protos.serialize(protos.new("TensorProto", **fields))
 
 
-def _tensor_pieces(tensor: Tensor, as_content: bool) -> list[Piece]:
-    """Return a serialised TensorProto. Messages that are laid end to end merge."""
-    dtype = tensor.dtype
-    if as_content and dtype is dtypes.string:
-        return [tensor.to_proto("content")]
-    pieces: list[Piece] = [_tensor_head(dtype, tensor.shape)]
-    if number := _CONTENT if as_content else _typed_field(dtype):
-        return pieces + wire.field(number, memory.bytes_view(tensor))
+def _write_outputs(
+    head: bytes, outputs: list[tuple[str, Tensor, bytes | None]], as_content: bool
+) -> bytes:
+    pieces: list[Piece] = [head]
+    for name, tensor, prefix in outputs:
+        if prefix:
+            pieces += prefix, memory.bytes_view(tensor)
+        else:
+            rest = [tensor.to_proto("content")] if as_content else list(_typed_pieces(tensor))
+            pieces += _entry_head(name, b"", sum(map(len, rest))), *rest
+    return wire.joined(pieces)
+
+
+def _typed_pieces(tensor: Tensor) -> Iterator[bytes]:
+    """Yield a TensorProto with a typed field, as messages that merge when laid end to end."""
+    yield _tensor_head(dtype := tensor.dtype, tensor.shape)
     (name, stored_as), values = proto.field_of(dtype), memory.flat_view(tensor)
     values = values if dtype is dtypes.string else values.view(stored_as.as_numpy_dtype)
     for start in range(0, len(values), _VALUES_AT_ONCE):
         some = values[start : start + _VALUES_AT_ONCE].tolist()
-        pieces.append(protos.serialize(protos.new("TensorProto", **{name: some})))
-    return pieces
+        yield protos.serialize(protos.new("TensorProto", **{name: some}))
 
 
 async def _classify(exchange: Exchange, received: Received) -> bytes:
@@ -190,22 +222,20 @@ async def _run_tasks(
     exchange: Exchange, received: Received, tasks: Sequence[tuple[str, Message]]
 ) -> list[tuple[dict[str, Any], Message]]:
     """Classify or regress on the version that the first task names, for a spec and result each."""
-    async with exchange.admit(target := _target(tasks[0][1].model_spec)) as admission:
-        number, answers = admission.version().number, []
-        await admission.reserve(received.size)
-        endpoints = [admission.endpoint(t.model_spec.signature_name, kind) for kind, t in tasks]
-        given = received.message.input
-        inputs = await admission.translate(
-            received.size, _read_examples, given, endpoints, admission
-        )
-        (count,) = map(len, inputs.values())
-        for (method, _), endpoint in zip(tasks, endpoints, strict=True):
-            outputs = examples.outputs_for(method, endpoint)
-            results = await admission.infer(Request(endpoint, inputs, outputs))
-            write = _classification if method == "classify" else _regression
-            work = encoded_size(tuple(results.values()))
-            result = await admission.translate(work, write, results, count)
-            answers.append((_spec(target.model, number, endpoint.runner.spec.name), result))
+    admission = await exchange.admit(target := _target(tasks[0][1].model_spec))
+    number, answers = admission.version().number, []
+    await admission.reserve(received.size)
+    endpoints = [admission.endpoint(t.model_spec.signature_name, kind) for kind, t in tasks]
+    given = received.message.input
+    inputs = await admission.translate(received.size, _read_examples, given, endpoints, admission)
+    (count,) = map(len, inputs.values())
+    for (method, _), endpoint in zip(tasks, endpoints, strict=True):
+        outputs = examples.outputs_for(method, endpoint)
+        results = await admission.infer(Request(endpoint, inputs, outputs))
+        write = _classification if method == "classify" else _regression
+        work = encoded_size(tuple(results.values()))
+        result = await admission.translate(work, write, results, count)
+        answers.append((_spec(target.model, number, endpoint.runner.spec.name), result))
     return answers
 
 
@@ -251,11 +281,11 @@ def _regression(results: Results, count: int) -> Message:
 async def _metadata(exchange: Exchange, received: Received) -> bytes:
     if set(received.message.metadata_field) != {_SIGNATURES}:
         raise ValueError(f"metadata_field must hold {_SIGNATURES!r}, and nothing else")
-    async with exchange.admit(target := _target(received.message.model_spec)) as admission:
-        version = admission.version()
-        response = _new("GetModelMetadataResponse", model_spec=_spec(target.model, version.number))
-        signatures = _new("SignatureDefMap", signature_def=version.signature_defs)
-        response.metadata[_SIGNATURES].Pack(signatures)
+    admission = await exchange.admit(target := _target(received.message.model_spec))
+    version = admission.version()
+    response = _new("GetModelMetadataResponse", model_spec=_spec(target.model, version.number))
+    signatures = _new("SignatureDefMap", signature_def=version.signature_defs)
+    response.metadata[_SIGNATURES].Pack(signatures)
     return protos.serialize(response)
 
 
@@ -272,7 +302,7 @@ async def _status(exchange: Exchange, received: Received) -> bytes:
 
 
 async def _reload(exchange: Exchange, received: Received) -> bytes:
-    await exchange.service.reload(received.message.config)
+    await exchange.reload(received.message.config)
     return _serialized("ReloadConfigResponse", status={})
 
 

@@ -80,14 +80,14 @@ async def _answer(exchange: Exchange, http: HttpRequest) -> Response:
     if method == "status":
         statuses = await exchange.statuses(target)
         return json_response({"model_version_status": list(map(_status, statuses))})
-    async with exchange.admit(target) as admission:
-        if method == "metadata":
-            return json_response(_metadata(target.model, admission.version()))
-        body = await read_body(http, admission)
-        request, write = await admission.translate(len(body), _read, method, body, admission)
-        del body
-        results = await admission.infer(request)
-        text = await admission.translate(sum(map(encoded_size, results.values())), write, results)
+    admission = await exchange.admit(target)
+    if method == "metadata":
+        return json_response(_metadata(target.model, admission.version()))
+    body = await read_body(http, admission)
+    request, write = await admission.translate(len(body), _read, method, body, admission)
+    del body
+    results = await admission.infer(request)
+    text = await admission.translate(sum(map(encoded_size, results.values())), write, results)
     return Response(text, media_type="application/json")
 
 

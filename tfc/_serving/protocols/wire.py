@@ -97,15 +97,20 @@ def _read_varint(view: memoryview, start: int) -> tuple[int, int]:
     raise IndexError
 
 
-def field(number: int, *pieces: Piece) -> list[Piece]:
-    """Return the pieces of a field whose value is `pieces`: bytes, a message or packed numbers."""
+def field_head(number: int, size: int) -> bytes:
+    """Return what goes before a field of `size` bytes: a string, a message or packed numbers."""
     head = bytearray()
-    for value in (number << 3 | _LENGTH_DELIMITED, sum(map(len, pieces))):
+    for value in (number << 3 | _LENGTH_DELIMITED, size):
         while value >= 0x80:
             head.append(value & 0x7F | 0x80)
             value >>= 7
         head.append(value)
-    return [bytes(head), *pieces]
+    return bytes(head)
+
+
+def field(number: int, *pieces: Piece) -> list[Piece]:
+    """Return the pieces of a field whose value is `pieces`."""
+    return [field_head(number, sum(map(len, pieces))), *pieces]
 
 
 def joined(pieces: list[Piece]) -> bytes:
