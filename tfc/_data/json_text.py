@@ -4,6 +4,7 @@ Long lists would take many times their size as objects. So they stay text, and a
 at a time whenever they are read.
 """
 
+import codecs
 import contextlib
 import json
 import math
@@ -122,7 +123,11 @@ _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _STRING_OR_LIST = re.compile(rb'%b?|(\[(?:[^":{}]++|%b)*+)' % (_STRING, _STRING), re.DOTALL)
 _ONE_LIST = re.compile(rb"[ \t\r\n]*+\[(.*)\][ \t\r\n]*+", re.DOTALL)
 _STEPS = np.zeros(256, np.int8)
-_STEPS[[ord("["), ord("]")]] = 1, -1
+_STEPS[list(b"[{]}")] = 1, 1, -1, -1
+_MOST_BYTES_AT_ONCE = 4 << 20
+_BRACKETED = re.compile(rb"[ \t\r\n]*+([\[{])(.*)([\]}])[ \t\r\n]*+", re.DOTALL)
+_ITEM = re.compile(rb"[ \t\r\n]*+[\[{]")
+_KEY = re.compile(rb"[ \t\r\n]*+(%b)[ \t\r\n]*+:" % _STRING, re.DOTALL)
 
 
 class LongList(Sequence[Any]):
@@ -207,3 +212,39 @@ def _filled(value: Any, found: dict[str, LongList]) -> Any:
     if isinstance(value, list):
         return [_filled(item, found) for item in value]
     return found.get(value, value) if isinstance(value, str) else value
+
+
+def parse_in_turns(data: bytes) -> Any:
+    """Do what `parse` does, but let other threads run between the pieces of a long text."""
+    if len(data) <= _MOST_BYTES_AT_ONCE:
+        return parse(data)
+    start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+    return _value_between(data, start, len(data), 0)
+
+
+def _value_between(data: bytes, start: int, stop: int, level: int) -> Any:
+    found = _BRACKETED.fullmatch(data, start, stop) if level < _MOST_LEVELS else None
+    if not found or found[1] + found[3] not in (b"[]", b"{}"):
+        return _parse_part(data[start:stop], start)
+    (first, last), is_list = found.span(2), found[1] == b"["
+    commas = [first + comma for comma in _some_commas(memoryview(data)[first:last])]
+    items: list[Any] = []
+    for before, end in pairwise([first - 1, *commas, last]):
+        is_long = end - before > LONG_BYTES  # Then it is one item.
+        if is_long and is_list and _ITEM.match(data, before + 1, end):
+            items.append(_value_between(data, before + 1, end, level + 1))
+        elif is_long and not is_list and (key := _KEY.match(data, before + 1, end)):
+            value = _value_between(data, key.end(), end, level + 1)
+            items.append((_parse_part(key[1], key.start(1)), value))
+        elif part := _parse_part(found[1] + data[before + 1 : end] + found[3], before):
+            items += part if is_list else part.items()
+        elif commas:
+            raise ValueError(f"not JSON: a comma has no item beside it, at byte {before + 1}")
+    return items if is_list else _object(items)
+
+
+def _parse_part(text: bytes, start: int) -> Any:
+    try:
+        return parse(text)
+    except NotJSONError as error:
+        raise ValueError(f"{error}, counting from byte {start + 1}") from None

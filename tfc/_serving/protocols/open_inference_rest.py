@@ -103,7 +103,7 @@ def _parameters(parent: Any) -> dict[str, Any]:
 
 
 def _read(body: bytes, json_length: int, admission: Admission) -> tuple[Request, _Form]:
-    message, binary = json_text.parse_long(body[:json_length]), memoryview(body)[json_length:]
+    message, binary = json_text.parse_in_turns(body[:json_length]), memoryview(body)[json_length:]
     given, parameters = _member(message, "inputs", list), _parameters(message)
     endpoint = admission.endpoint(_member(parameters, open_inference.SIGNATURE, str, ""), "predict")
     specs = open_inference.specs_of([_member(item, "name", str) for item in given], endpoint)

@@ -109,7 +109,7 @@ def _metadata(model: str, version: Version) -> dict[str, Any]:
 
 
 def _read(method: str, body: bytes, admission: Admission) -> tuple[Request, _Writer]:
-    if not isinstance(message := json_text.parse(body), dict):
+    if not isinstance(message := json_text.parse_in_turns(body), dict):
         raise ValueError("the body is one JSON object")
     if not isinstance(signature := message.get("signature_name", ""), str):
         raise ValueError("'signature_name' is a string")
