@@ -2,6 +2,7 @@
 
 import json
 import ssl
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPSConnection
 
@@ -91,6 +92,13 @@ def test_a_deployment_of_flags_and_files(models, tmp_path):
         assert total(server, "tfc_queue_seconds_count", model="batched", version="1") == 2
 
         assert client.refusal("Predict", bytes(1001))[0] == "RESOURCE_EXHAUSTED"
+
+        with ThreadPoolExecutor(6) as clients:
+            bodies = [
+                {"instances": [{"x": [1], "steps": steps}]} for steps in (0, 2**62, 0, 0, 0, 0)
+            ]
+            answers = clients.map(server.post, ["batched:predict"] * 6, bodies)
+        assert [status for status, _ in answers] == [200, 504, 200, 200, 200, 200]
 
         moved = entry("m", folder, specific(1, 2) + label("stable", 7))
         assert reload(server, moved)[0] == "FAILED_PRECONDITION"

@@ -107,6 +107,7 @@ class Crowd:
                     time.sleep(self.pause)
             except Exception as error:
                 self.failures.append(error)
+                time.sleep(0.5)  # A dying process does not close all its sockets at once.
 
     def wait_for(self, answers):
         wanted = sum(self.answers.copy().values()) + answers

@@ -71,7 +71,7 @@ def _parse(kind: str, data: bytes, *, is_secret: bool = False) -> Message:
         # Unlike a merge, this refuses a field that is given twice.
         return text_format.Parse(data.decode("utf-8-sig"), protos.new(kind), descriptor_pool=POOL)
     except text_format.ParseError as error:
-        line, column = error.GetLine(), error.GetColumn()  # type: ignore[no-untyped-call]
+        line, column = error.GetLine(), error.GetColumn()
         problem = str(error).removeprefix(f"{line}:{column} : ")[:300]
         if is_secret:  # The parser quotes the line.
             problem = f"this is not a field of {kind.rpartition('.')[2]} with its value"

@@ -11,6 +11,7 @@ import os
 import struct
 import tempfile
 import threading
+import weakref
 from collections import defaultdict
 from typing import IO, Any, NamedTuple, TypeAlias
 
@@ -44,16 +45,13 @@ class Counts:
 
     def __init__(self, fileno: int | None = None) -> None:
         self.fileno = fileno if fileno is not None else _new_file()
-        # This keeps a descriptor of its own, which closes when the last row is dropped.
+        weakref.finalize(self, os.close, self.fileno)
         self._memory = memoryview(mmap.mmap(self.fileno, _CAPACITY))
         self._lock = threading.Lock()
         self._owner = 0
         self._own: dict[Key, Cells] = {}
         self._rows: dict[Key, list[Row]] = defaultdict(list)
         self._read_up_to = _USED.size
-
-    def __del__(self) -> None:
-        os.close(self.fileno)
 
     def own(self, key: Key, size: int) -> Cells:
         """Return this process's `size` numbers for `key`, which start at 0."""

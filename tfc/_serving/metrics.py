@@ -16,7 +16,6 @@ import numpy as np
 from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import choose_encoder
-from prometheus_client.utils import floatToGoString
 
 from tfc._serving.counts import Cells, Counts, Key
 
@@ -205,7 +204,7 @@ class _View(NamedTuple):
                 metric.add_sample(self.name + suffix, labels, up_to[-1])
                 continue
             for bound in (*self.bounds, np.inf):
-                limit = {"le": floatToGoString(float(f"{bound * unit:g}"))}
+                limit = {"le": "+Inf" if bound == np.inf else str(float(f"{bound * unit:g}"))}
                 count = up_to[bisect_left(places, bound)]
                 metric.add_sample(f"{self.name}_bucket", labels | limit, count)
             metric.add_sample(f"{self.name}_count", labels, up_to[-1])

@@ -417,7 +417,7 @@ class ServedModel:
         fingerprint: Fingerprint,
         relied_on: set[str],
     ) -> Version:
-        paths = (location.uri, *(mark.file for mark in stamp))
+        paths = (Path(location.uri), *(mark.file for mark in stamp))
         if root and not all(Path(os.path.realpath(path)).is_relative_to(root) for path in paths):
             raise errors.PermissionDeniedError("a link in it leads out of the reload root")
         meter = self._metrics.meter(self.name, number)
@@ -427,7 +427,7 @@ class ServedModel:
         failure, tries = failure_of(error, self.folders), status.tries + 1
         status = status._replace(state="END", failure=failure, tries=tries, retry_at=math.inf)
         cause = ": ".join([str(error), *getattr(error, "__notes__", ())])
-        if tries <= self._settings.load_retries:
+        if tries <= self._settings.load_retries and not self._change:
             seconds = self._settings.retry_interval
             status = status._replace(state="LOADING", retry_at=time.monotonic() + seconds)
             cause += f"; it will be tried again in {seconds:g} s"

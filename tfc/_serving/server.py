@@ -12,7 +12,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Seque
 from typing import Any, NamedTuple
 
 from starlette.applications import Starlette
-from starlette.types import ASGIApp
 
 import tfc
 from tfc._formats.protos import Message
@@ -109,7 +108,7 @@ def serve(deployment: Deployment) -> None:
     until_signal(work())
 
 
-def serve_application(app: ASGIApp, service: Service | None, ports: Ports) -> None:
+def serve_application(app: Starlette, service: Service | None, ports: Ports) -> None:
     """Serve an application until a signal stops it, with its `service` if it is one of ours."""
 
     async def work() -> None:
@@ -177,7 +176,7 @@ def until_signal(work: Coroutine[Any, Any, None]) -> None:
 
 
 @contextlib.asynccontextmanager
-async def listening(app: ASGIApp, service: Service | None, ports: Ports) -> AsyncIterator[Ports]:
+async def listening(app: Starlette, service: Service | None, ports: Ports) -> AsyncIterator[Ports]:
     """Answer on `ports` for the block, and then finish the requests under way.
 
     This gives the ports as they were opened, with a number in place of 0.
@@ -213,7 +212,7 @@ async def listening(app: ASGIApp, service: Service | None, ports: Ports) -> Asyn
 class _Http:
     """Uvicorn as one part of a server, which leaves the signals to the whole."""
 
-    def __init__(self, app: ASGIApp, ports: Ports) -> None:
+    def __init__(self, app: Starlette, ports: Ports) -> None:
         import uvicorn  # Another server may run the application, without this one installed.
 
         class Server(uvicorn.Server):

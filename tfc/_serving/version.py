@@ -92,7 +92,12 @@ class Version:
                 return fast
         if not saved_model_file(folder):  # The search left it as it is.
             return self._model.default_signature
-        return self._held.enter_context(tfc.load(folder, config=settings.config)).default_signature
+        try:
+            shared = self._held.enter_context(tfc.load(folder, config=settings.config))
+        except (*REFUSALS, OSError, tfc.errors.Error) as reason:
+            log.warning("another worker's route cannot be used: %s", reason)
+            return _search(self._model)
+        return shared.default_signature
 
     def _warm_up(self, relied_on: Collection[str], rounds: int) -> set[str]:
         """Return the signatures that can run here, or raise if one that matters cannot."""

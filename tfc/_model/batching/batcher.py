@@ -121,7 +121,8 @@ class Batcher:
     def call(self, job: Job, timeout: float | None) -> Any:
         if native.is_forked() or sys.is_finalizing():  # No other thread will ever run again.
             return self._run([job], timeout)[0]
-        call, alone = ThreadCall(job, timeout), None
+        call = ThreadCall(job, timeout)
+        alone: list[Call] = []
         try:
             with self._lock:
                 if self._running or self._waiting.calls or self._expects_others():
@@ -237,14 +238,14 @@ class Batcher:
         # The call that is first to expire may be the one that makes the run slow for the others.
         left = min(call.deadline for call in calls) - began
         if len(calls) == 1:
-            calls[0].error = self._attempt(calls, left)
+            self._attempt(calls, left)
             return
         allowed = min(left, max(left / 2, _UNUSUAL * self._seconds_per_row * rows))
-        error = self._attempt(calls, allowed)
+        failure = self._attempt(calls, allowed)
         seconds_per_row = (time.monotonic() - began) / rows
-        if error is None:
+        if failure is None:
             self._seconds_per_row = seconds_per_row
-        elif allowed < left and isinstance(error, DeadlineExceededError):
+        elif allowed < left and failure is DeadlineExceededError:
             slow = self._answer_the_quick(calls, unanswered)
             if len(slow) > len(calls) / 2:  # It is the model that is slow, and not one input.
                 self._seconds_per_row = seconds_per_row
@@ -262,21 +263,23 @@ class Batcher:
         for place, call in enumerate(calls):
             if _still_wanted([call]):
                 share = (call.deadline - time.monotonic()) / (len(calls) - place + 1)
-                if isinstance(error := self._attempt([call], share), DeadlineExceededError):
+                if self._attempt([call], share) is DeadlineExceededError:
+                    call.error = None
                     slow.append(call)
                     continue
-                call.error = error
             unanswered.remove(call)
             wake([call])
         return slow
 
-    def _attempt(self, calls: list[Call], seconds: float) -> BaseException | None:
-        """Run the calls together, and either give them their results or return the error."""
+    def _attempt(self, calls: list[Call], seconds: float) -> type[BaseException] | None:
+        """Run the calls together, and return the kind of any error. Only a lone call gets that."""
         timeout = None if seconds == math.inf else max(seconds, _LEAST_SECONDS)
         try:
             results = self._run([call.job for call in calls], timeout)
         except BaseException as error:
-            return error
+            if len(calls) == 1:
+                calls[0].error = error
+            return type(error)
         for call, result in zip(calls, results, strict=True):
             call.result = result
         return None
