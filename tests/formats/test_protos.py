@@ -13,7 +13,6 @@ ROOTS = {
     **{name: name for name in ["ConfigProto", "RunOptions", "RunMetadata", "KernelList"]},
     **{name: name for name in ["BundleHeaderProto", "BundleEntryProto", "SavedTensorSlices"]},
     "CheckpointState": "CheckpointState",
-    "PredictionLog": "serving.PredictionLog",
 }
 OURS_ALONE = {"Varints", "PackedVarints"}
 INT32, ENUM = (getattr(descriptor_pb2.FieldDescriptorProto, f"TYPE_{x}") for x in ("INT32", "ENUM"))
@@ -27,7 +26,6 @@ def official(oracle):
         from tensorflow.core.protobuf import config_pb2, saved_model_pb2, tensor_bundle_pb2
         from tensorflow.core.util import saved_tensor_slice_pb2
         from tensorflow.python.training import checkpoint_state_pb2
-        from tensorflow_serving.apis import prediction_log_pb2
 
         def with_dependencies(file):
             for dependency in file.dependencies:
@@ -36,7 +34,6 @@ def official(oracle):
 
         modules = [example_pb2, kernel_def_pb2, variable_pb2, config_pb2, saved_model_pb2]
         modules += [tensor_bundle_pb2, saved_tensor_slice_pb2, checkpoint_state_pb2]
-        modules.append(prediction_log_pb2)
         return list(dict.fromkeys(f for m in modules for f in with_dependencies(m.DESCRIPTOR)))
 
     pool = descriptor_pool.DescriptorPool()

@@ -1,12 +1,11 @@
 """Clients of a server's gRPC port: a bare one, and the programs that others have published."""
 
-import re
 from contextlib import contextmanager
 
 import grpc
 import pytest
 
-from tests.serving.server import PATIENCE, eventually, serving
+from tests.serving.server import PATIENCE, serving
 from tests.support import ROOT
 from tfc._formats import protos
 from tfc._formats.protos.schema import POOL
@@ -44,8 +43,8 @@ def tensor(value):
 class Client:
     """Calls any method by its name, with the fields of its request or with bare bytes."""
 
-    def __init__(self, server, channel, address):
-        self.server, self.channel, self.address = server, channel, address
+    def __init__(self, server, channel):
+        self.server, self.channel, self.address = server, channel, server.grpc_address
 
     def begin(self, method, data=None, /, timeout=PATIENCE, **fields):
         def parse(answer):
@@ -67,6 +66,5 @@ class Client:
 def client_of(models, *options):
     """Serve over both transports, and yield a gRPC client."""
     with serving(models, "--grpc-port=0", *options) as server:
-        address = eventually(lambda: re.search(r"(?i)grpc\D*(127\.0\.0\.1:\d+)", server.log))[1]
-        with grpc.insecure_channel(address, OPTIONS) as channel:
-            yield Client(server, channel, address)
+        with grpc.insecure_channel(server.grpc_address, OPTIONS) as channel:
+            yield Client(server, channel)

@@ -12,7 +12,7 @@ from tests.support import run
 from tfc._formats import protos
 from tfc._formats.protos.schema import POOL
 
-NAMES = "affine dtypes half_plus_two signature_defaults slow sparse_tf2 gated".split()
+NAMES = ["affine", "dtypes", "half_plus_two", "signature_defaults", "slow", "sparse_tf2", "gated"]
 ONE = {"x": tensor(tfc.Tensor([1.0]))}
 
 
@@ -25,11 +25,17 @@ def client(models):
 def test_the_schema_is_the_published_one(oracle):
     def compare(files):
         from google.protobuf import descriptor_pool
-        from tensorflow_serving.apis import model_service_pb2, prediction_service_pb2
+        from tensorflow_serving.apis import (
+            model_service_pb2,
+            prediction_log_pb2,
+            prediction_service_pb2,
+        )
 
         pool, pairs = descriptor_pool.DescriptorPool(), []
         for file in files:
             pool.AddSerializedFile(file)
+        log = prediction_log_pb2.PredictionLog.DESCRIPTOR
+        pairs.append((pool.FindMessageTypeByName(log.full_name), log))
         for module in (model_service_pb2, prediction_service_pb2):
             for service in module.DESCRIPTOR.services_by_name.values():
                 for method in service.methods:
@@ -151,7 +157,9 @@ def test_the_other_methods_answer_the_official_client(client, oracle):
     ]
     signatures = metadata["metadata"]["signature_def"]["signatureDef"]
     assert signatures["regress"]["inputs"]["inputs"]["dtype"] == "DT_STRING"
-    assert status == {"model_version_status": [{"version": "1", "state": "AVAILABLE", "status": {}}]}
+    assert status == {
+        "model_version_status": [{"version": "1", "state": "AVAILABLE", "status": {}}]
+    }
 
 
 def test_grpcurl_finds_and_calls_everything_through_reflection(client):

@@ -24,7 +24,7 @@ MOST_BYTES = 1 << 20
 
 @pytest.fixture(scope="module")
 def server(models):
-    paths = {name: models(name) for name in ("affine", "half_plus_two", "strings")}
+    paths = {name: models(name) for name in ("affine", "gated", "half_plus_two", "strings")}
     limits = f"--max-body-bytes={MOST_BYTES}", "--max-queue=6"
     with serving(paths, *limits) as server:
         yield server
@@ -91,18 +91,21 @@ def test_a_slow_run_and_a_slow_client_time_out(models):
         eventually(lambda: server.post("slow:predict", {"inputs": 3}) == (200, {"outputs": 3}))
 
 
-@pytest.mark.parametrize(("count", "size"), [(6, 10), (4, MOST_BYTES)], ids=["requests", "bytes"])
-def test_a_full_queue_refuses_for_that_model_until_clients_leave(server, count, size):
-    body = {"instances": [2]}
+@pytest.mark.parametrize(("count", "size"), [(6, 0), (4, MOST_BYTES)], ids=["requests", "bytes"])
+def test_a_full_queue_refuses_for_that_model_alone(server, tmp_path, count, size):
+    (gate := tmp_path / "gate").touch()
+    body = json.dumps({"instances": [{"x": 1, "gate": str(gate)}]}).ljust(size)
     with ExitStack() as stack:
-        for _ in range(count):
-            begin(stack.enter_context(server.connect()), "affine", size)
-        eventually(lambda: server.under_way("affine") == count)
-        assert server.post("affine:predict", body)[0] == 429
-        assert server.post("half_plus_two:predict", body)[0] == 200
-        assert server.get("/ready")[0] == server.get("/v1/models/affine")[0] == 200
-    eventually(lambda: server.under_way("affine") == 0)
-    assert server.post("affine:predict", body)[0] == 200
+        clients = [stack.enter_context(server.connect()) for _ in range(count)]
+        for client in clients:
+            client.request("POST", "/v1/models/gated:predict", body)
+        eventually(lambda: server.under_way("gated") == count)
+        assert server.post("gated:predict", body)[0] == 429
+        assert server.get("/ready")[0] == server.get("/v1/models/gated")[0] == 200
+        assert server.get("/v1/models/affine/metadata")[0] == 200
+        gate.unlink()
+        assert [client.getresponse().status for client in clients] == [200] * count
+    assert server.post("gated:predict", body)[0] == 200
 
 
 def test_sigterm_finishes_the_requests_under_way(models, tmp_path):

@@ -157,6 +157,32 @@ def test_features_take_their_types_from_the_json(server):
     assert answer == (200, {"results": [[["Oslo", 32]], [["Rome", 2.5]]]})
 
 
+def test_bools_among_integers_count_as_ones_and_zeros(server):
+    status, answer = server.post("estimator:classify", {"examples": [{"age": [1, True, False]}]})
+    assert (status, "values != expected" in answer["error"]) == (400, True), answer
+    example = {"age": [True], "other": [1, True, False]}
+    assert server.post("estimator:classify", {"examples": [example]})[1] == {
+        "results": [[["", 2.5]]]
+    }
+
+
+def test_predict_takes_plain_features_with_the_models_types(server):
+    rows = [{"age": 30.0, "height": 2, "city": "Oslo", "id": 7}, {"age": 1, "height": None}]
+    first, second = {"classes": ["Oslo"], "scores": [32]}, {"classes": [""], "scores": [2.5]}
+    answer = server.post("estimator:predict", {"instances": rows})
+    assert answer == (200, {"predictions": [first, second]})
+    answer = server.post("estimator:predict", {"inputs": {"age": [1, 2], "height": [1, 1]}})
+    assert answer[1]["outputs"]["scores"] == [[2], [3]]
+    for body, complaint in [
+        ({"instances": [{"age": 1}, {"age": 1.5}]}, "column 'age'"),
+        ({"instances": [{"age": 1, "Height": 2}]}, "no feature 'Height'"),
+        ({"instances": [{"other": 1}]}, "no input 'other'"),
+        ({"inputs": {"age": [1, 2], "height": [1]}}, "one item for each row"),
+    ]:
+        status, answer = server.post("estimator:predict", body)
+        assert (status, complaint in answer["error"]) == (400, True), answer
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status", "complaint"),
     [
@@ -223,7 +249,7 @@ def test_a_bad_request_is_explained(server, path, body, status, complaint):
         ("GET", "/v1/models/half_plus_two/versions/2", 404),
         ("GET", "/v1/models/half_plus_two/versions/2/metadata", 404),
         ("GET", "/v1/models/dense", 404),  # It lies beside those that are served.
-        ("GET", "/v1/models/half_plus_two%2F..%2Fdigits", 400),
+        ("GET", "/v1/models/half_plus_two%2F..%2Fdigits", 404),
         ("GET", "/v1/models/..", 404),
         ("GET", "/", 404),
     ],
@@ -248,7 +274,19 @@ def test_a_body_may_be_gzipped_chunked_or_have_a_byte_order_mark(server):
     assert server.post(path, iter([body[:5], body[5:]])) == expected
     assert server.post(path, b"\xef\xbb\xbf" + body) == expected
     assert server.post(path, gzip.compress(body)[:-4], {"Content-Encoding": "gzip"})[0] == 400
-    assert server.post(path, body, {"Content-Encoding": "br"})[0] == 415
+    assert server.post(path, gzip.compress(body), {"Content-Encoding": "x-gzip"}) == expected
+    assert server.post(path, body, {"Content-Encoding": "UTF-8"}) == expected
+
+
+def test_a_preflight_needs_an_origin(server):
+    path = "/v1/models/half_plus_two:predict"
+    assert server.fetch("OPTIONS", path, headers={"Origin": "https://example.com"}) == (200, "")
+    assert server.fetch("OPTIONS", path)[0] == 400
+
+
+def test_a_name_may_hold_an_escaped_slash_or_colon(server):
+    assert server.post("a%2Fb%3Ac:predict", {}) == (404, {"error": "there is no model 'a/b:c'"})
+    assert server.post("half%5Fplus_two%3Apredict", {"inputs": 2}) == (200, {"outputs": 3})
 
 
 def test_status_and_metadata_are_tensorflow_servings_own_messages(server, models, oracle):

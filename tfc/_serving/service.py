@@ -66,7 +66,7 @@ class Service:
         self._bodies: weakref.WeakKeyDictionary[ServedModel, _Bodies] = weakref.WeakKeyDictionary()
 
     def unready_models(self) -> list[str]:
-        return [name for name, model in self.repository.models.items() if model.newest is None]
+        return [name for name, model in self.repository.models.items() if not model.is_ready()]
 
     def bodies_of(self, model: ServedModel) -> "_Bodies":
         return self._bodies.get(model) or self._bodies.setdefault(model, _Bodies())
@@ -105,7 +105,7 @@ class Exchange:
     async def statuses(self, target: Target) -> list[Status]:
         """Return the status of the target's version, or of every version if it names none."""
         model = self._find(target)
-        number = target.version if target.label is None else model.number_of(target.label)
+        number = _number_of(target, model)
         await model.until_listed()
         if found := [status for status in model.statuses() if number in (None, status.number)]:
             return found
@@ -120,10 +120,10 @@ class Exchange:
     def is_ready(self, target: Target) -> bool:
         """Tell whether a request for `target` would find its version now."""
         try:
-            self._find(target).version(target.version, target.label)
+            model = self._find(target)
+            return model.is_ready(_number_of(target, model))
         except (ValueError, errors.NotFoundError):
             return False
-        return True
 
     async def admit(self, target: Target) -> "Admission":
         """Give the request its share of its model's limits, until it is answered."""
@@ -163,6 +163,10 @@ class Exchange:
             raise errors.NotFoundError(f"there is no model {target.model!r:.200}")
         self._model = model
         return model
+
+
+def _number_of(target: Target, model: ServedModel) -> int | None:
+    return target.version if target.label is None else model.number_of(target.label)
 
 
 class _Bodies:

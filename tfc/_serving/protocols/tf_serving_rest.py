@@ -11,7 +11,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 import tfc
-from tfc import TensorSpec
+from tfc import Tensor, TensorSpec
 from tfc._data import json_text, json_values
 from tfc._data.json_results import object_texts, row_texts, value_text
 from tfc._data.stacking import stack
@@ -47,6 +47,7 @@ _CORS = {
     "access-control-allow-methods": "POST, GET",
     "access-control-allow-headers": "Content-Type",
 }
+_MOST_BYTES_AT_ONCE = 1 << 20
 _BINARY_SUFFIX = "_bytes"
 _STRINGS = TensorSpec(tfc.string, None, "dense", ())
 _FEATURE_KINDS = {bool: "int64", int: "int64", float: "float", str: "bytes", dict: "bytes"}
@@ -206,8 +207,22 @@ def _predictions(results: Results) -> str:
             f"outputs of the shapes {shapes} do not split into rows; "
             "send 'inputs' in place of 'instances'"
         )
-    texts = {key: row_texts(item, key.endswith(_BINARY_SUFFIX)) for key, item in results.items()}
-    return f'{{"predictions": [{", ".join(_named_unless_single(texts))}]}}\n'
+    parts = []
+    for some in _in_slices(results):
+        texts = {key: row_texts(item, key.endswith(_BINARY_SUFFIX)) for key, item in some.items()}
+        parts.append(", ".join(_named_unless_single(texts)))
+    return f'{{"predictions": [{", ".join(parts)}]}}\n'
+
+
+def _in_slices(results: Results) -> Iterator[Results]:
+    """Yield many rows a slice at a time, since writing each one keeps other threads waiting."""
+    rows = next(iter(results.values())).shape[0]
+    count = encoded_size(tuple(results.values())) // _MOST_BYTES_AT_ONCE
+    if not count or not all(isinstance(item, Tensor) for item in results.values()):
+        yield results
+        return
+    for start in range(0, rows, step := max(rows // count, 1)):
+        yield {key: item[start : start + step] for key, item in results.items()}
 
 
 def _outputs(results: Results) -> str:
