@@ -18,7 +18,7 @@ import grpc
 import numpy as np
 
 import tfc
-from benchmarks import nets
+from benchmarks import nets, trained
 from benchmarks.report import DOCS, machine, rounded
 from benchmarks.serving import servers
 from benchmarks.serving.empty_server import REQUEST, RESPONSE
@@ -149,7 +149,7 @@ def _crowd(infer: Any, requests: Sequence[bytes], seconds: float) -> Pace:
 
 def _sentence(length: int) -> Arrays:
     ids = np.random.default_rng(length).integers(1000, 30_000, (1, length), np.int32)
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
 
 
 def _work(folder: Path, inputs: Sequence[Arrays], output: str) -> Work:
@@ -165,13 +165,13 @@ def _optimized(folder: Path) -> Path:
     return saved
 
 
-def many_clients(seconds: float, minilm: Path) -> Iterator[str]:
+def many_clients(seconds: float) -> Iterator[str]:
     """Yield the rows for throughput. MLServer counts with the fastest of its settings."""
-    models = {"tiny": nets.small_net(), "minilm": minilm}
+    models = {"tiny": nets.small_net(), "minilm": (minilm := trained.minilm())}
     sentences = list(map(_sentence, np.random.default_rng(0).permutation(LENGTHS)))
     works = {
         "tiny": _work(models["tiny"], [{"x": _random((1, 32))}], "y"),
-        "minilm": _work(minilm, sentences, "pooler_output"),
+        "minilm": _work(minilm, sentences, "embedding"),
     }
     theirs: dict[str, dict[str, Pace]] = {name: {} for name in works}
     for workers in (0, len(os.sched_getaffinity(0))):
@@ -199,12 +199,11 @@ def main() -> None:
     add = parser.add_argument
     add("--seconds", type=float, default=4, help="for each figure")
     add("--only", choices=["one", "many"], help="how many clients")
-    add("--minilm", type=Path, help="a SavedModel of it, in place of the one from the model hub")
     add("--write-docs", action="store_true", help="rewrite the table in docs/performance.md")
     args = parser.parse_args()
     rows = [] if args.only == "many" else list(one_client(args.seconds / 2))
     if args.only != "one":
-        rows += many_clients(args.seconds, args.minilm)
+        rows += many_clients(args.seconds)
     print(table := "\n".join([HEADER, *rows]))
     if args.write_docs:
         page, start, end = DOCS / "performance.md", "<!-- serving -->\n", "<!-- end of serving -->"

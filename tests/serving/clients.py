@@ -65,6 +65,8 @@ class Client:
 @contextmanager
 def client_of(models, *options):
     """Serve over both transports, and yield a gRPC client."""
-    with serving(models, "--grpc-port=0", *options) as server:
-        with grpc.insecure_channel(server.grpc_address, OPTIONS) as channel:
-            yield Client(server, channel)
+    with (
+        serving(models, "--grpc-port=0", *options) as server,
+        grpc.insecure_channel(server.grpc_address, OPTIONS) as channel,
+    ):
+        yield Client(server, channel)

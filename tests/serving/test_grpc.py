@@ -8,7 +8,7 @@ import pytest
 import tfc
 from tests.serving.clients import SERVICES, client_of, path_of, published, request_for, tensor
 from tests.serving.server import PATIENCE, eventually
-from tests.support import run
+from tests.support import run, tf
 from tfc._formats import protos
 from tfc._formats.protos.schema import POOL
 
