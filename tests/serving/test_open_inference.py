@@ -98,4 +98,5 @@ def test_probes_and_unknown_paths(client):
     assert get("/v2")[1] == get("/v2/")[1]
     assert get("/v2/health/live") == (200, {"live": True})
     assert get("/v2/models/affine/versions/2/ready") == (400, {"name": "affine", "ready": False})
+    assert "/v2/models/NAME/infer" in get("/v2/nope")[1]["error"]
     assert get("/v2/models/nope")[0] == get("/v2/models/affine/config")[0] == 404

@@ -108,6 +108,9 @@ async def recorded(exchange: Exchange, answer: Awaitable[Response], hints: Wordi
     """Return the `answer`, or else the refusal for what it raises, and count it."""
     try:
         response, outcome = await exchange.limited(answer), "OK"
+    except HTTPException as error:  # Its routes would be taken for the server's paths, and hidden.
+        response = json_response({"error": error.detail}, error.status_code)
+        outcome = "NOT_FOUND" if error.status_code == 404 else "INVALID_ARGUMENT"
     except Exception as error:
         if isinstance(error, ClientDisconnect):
             error = errors.CancelledError("the client left")

@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from tfc import Tensor, TensorSpec, errors
+from tfc import Tensor, TensorSpec
 from tfc._data import json_text, json_values
 from tfc._data.json_results import value_text
 from tfc._serving.failures import HINTS
@@ -51,7 +52,7 @@ async def respond(service: Service, http: HttpRequest) -> Response:
 
 async def _answer(exchange: Exchange, http: HttpRequest) -> Response:
     if not (path := http.method in _PATHS and match_path(_PATHS[http.method], http)):
-        raise errors.NotFoundError(_USAGE)
+        raise HTTPException(404, _USAGE)
     target = open_inference.target_of(path["name"], path["version"])
     if path["method"] == "infer":
         exchange.method = "predict"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from google.protobuf.json_format import MessageToDict
+from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
@@ -74,7 +75,7 @@ async def _answer(exchange: Exchange, http: HttpRequest) -> Response:
             raise ValueError("a CORS preflight needs the header Origin")
         return Response()
     if not (path := http.method in _PATHS and match_path(_PATHS[http.method], http)):
-        raise ValueError(f"malformed request: {_USAGE}")
+        raise HTTPException(400, f"malformed request: {_USAGE}")
     exchange.method = method = path["method"].lower() or "status"
     number = int(path["version"]) if path["version"] else None
     target = Target(path["name"], number, path["label"] or None)
