@@ -7,7 +7,8 @@ import pytest
 
 import tfc
 from tests.serving.clients import SERVICES, client_of, path_of, published, request_for, tensor
-from tests.serving.server import PATIENCE, eventually
+from tests.serving.operating import connected
+from tests.serving.server import PATIENCE, TFC, eventually, free_ports, launched, publish
 from tests.support import run, tf
 from tfc._formats import protos
 from tfc._formats.protos.schema import POOL
@@ -271,6 +272,26 @@ def test_a_cancelled_request_gives_up_its_place(client, tmp_path):
     call.cancel()
     eventually(lambda: client.server.under_way("gated") == 0)
     gate.unlink()
+
+
+def test_the_flags_for_content_method_names_and_cors_are_honoured(models, tmp_path):
+    publish(models("half_plus_two"), tmp_path / "1")
+    flags = """--model_name=m --enable_serialization_as_tensor_content --rest_api_enable_cors_support
+        --enable_signature_method_name_check --port={} --rest_api_port={}""".format(*free_ports(2))
+    with (
+        launched(*TFC, "model-server", *flags.split(), f"--model_base_path={tmp_path}") as server,
+        connected(server) as client,
+    ):
+        inputs = {"inputs": tensor(tfc.Tensor([tfc.example({"x": 2.0})]))}
+        spec = {"name": "m", "signature_name": "classify"}
+        outputs = client("Predict", model_spec=spec, inputs=inputs).outputs
+        assert outputs["scores"].tensor_content == np.float32([2, 3]).tobytes()
+        assert outputs["classes"].tensor_content == b"\3\4lowhigh"
+        _, message = client.refusal("Regress", model_spec=spec)
+        assert "is for 'tensorflow/serving/classify'" in message
+        with server.connect() as connection:
+            connection.request("GET", "/v1/models/m")
+            assert connection.getresponse().headers["Access-Control-Allow-Origin"] == "*"
 
 
 def test_health_is_known_by_service_and_by_model_until_the_server_stops(models):

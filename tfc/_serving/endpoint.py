@@ -20,8 +20,9 @@ from tfc._formats import protos
 from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._formats.problems import restated
 from tfc._formats.suggest import choices
+from tfc._model.batching.batcher import Observer
 from tfc._model.batching.calls import run_off_loop
-from tfc._model.batching.joiner import Observer, async_runner, batched, observe
+from tfc._model.batching.joiner import async_runner, batched, observe
 from tfc._model.signature import runner_of
 from tfc._runtime.signature import Results, Runner
 from tfc._runtime.tensor.memory import flat_view
@@ -33,8 +34,6 @@ HIGHEST_RANK = 64  # Far enough below TensorFlow's limit, past which an added ax
 _MOST_SELECTIONS = 16  # TensorFlow keeps a graph for each, so clients must not get any number.
 _SHORTEST_SECONDS = 0.001
 _TIMEOUTS_PER_DOUBLING = 8
-
-_selector = ThreadPoolExecutor(1, "tfc-selector")
 
 
 class Endpoint:
@@ -52,6 +51,7 @@ class Endpoint:
         self._shared = runner_of(self._alone)
         self._timed: dict[float | None, Callable[[Mapping[str, Any]], Awaitable[Results]]] = {}
         self._selections: dict[frozenset[str], Future[Endpoint]] = {}
+        self._selector = ThreadPoolExecutor(1, "tfc-selector")
         if settings.batch_size:
             try:
                 limits = settings.batch_size, settings.max_delay, settings.max_queue
@@ -76,31 +76,35 @@ class Endpoint:
 
     async def selecting(self, outputs: Collection[str]) -> "Endpoint":
         """Return an endpoint that computes `outputs`, and if possible no others."""
-        known = self.runner.spec.outputs
+        if (selection := self._selection(outputs)) is None:
+            return self
+        if selection.done():
+            return selection.result()
+        return await asyncio.shield(asyncio.wrap_future(selection))
+
+    def _selection(self, outputs: Collection[str]) -> "Future[Endpoint] | None":
+        """Begin to prepare for `outputs`, which may be slow, unless a whole run is to serve."""
+        known = self.runner.outputs
         if len(wanted := frozenset(outputs)) < len(outputs):
             raise ValueError("an output is asked for twice")
         if unknown := wanted - known.keys():
             raise ValueError(
                 f"the signature {self.runner.spec.name!r} has no output {min(unknown)!r:.200}; "
-                f"{choices(min(unknown)[:200], known, 'outputs')}"
+                f"{choices(min(unknown), known, 'outputs')}"
             )
-        if wanted not in self._selections:
-            if len(wanted) == len(known) or len(self._selections) >= _MOST_SELECTIONS:
-                return self
-            # Proving that its rows stay apart may take a while.
-            self._selections[wanted] = _selector.submit(self._selected, wanted)
-        if (selection := self._selections[wanted]).done():
-            return selection.result()
-        return await asyncio.shield(asyncio.wrap_future(selection))
+        is_new = 0 < len(wanted) < len(known) and wanted not in self._selections
+        if is_new and len(self._selections) < _MOST_SELECTIONS:
+            self._selections[wanted] = self._selector.submit(self._selected, sorted(wanted))
+        return self._selections.get(wanted)
 
-    def _selected(self, outputs: Collection[str]) -> "Endpoint":
-        plain, fast = (item.select(*sorted(outputs)) for item in (self._signature, self._alone))
+    def _selected(self, outputs: list[str]) -> "Endpoint":
+        plain, fast = self._signature.select(*outputs), self._alone.select(*outputs)
         return Endpoint(plain, fast, self._settings, self._observer)
 
     def call(self, inputs: Mapping[str, Any], outputs: Collection[str] = ()) -> Results:
-        """Run on this thread, alone, as for warming up. By default it gives every output."""
-        if outputs:
-            return self._selected(outputs).call(inputs)
+        """Run on this thread, alone, as for warming up, with at least these `outputs`."""
+        if selection := self._selection(outputs):
+            return selection.result().call(inputs)
         run = self._lenient.run if _find_misfits(self.runner, inputs) else self._alone
         return run(inputs)
 
@@ -132,6 +136,7 @@ class Endpoint:
 
     def close(self) -> None:
         """Free the sessions of an optimised signature, which outlive its model."""
+        self._selector.shutdown()
         runner_of(self._alone).core.close()
 
 

@@ -19,7 +19,7 @@ from tfc._formats.dtypes import Kind, kind_of
 from tfc._formats.problems import with_fields
 from tfc._formats.suggest import choices
 from tfc._runtime.tensor import Tensor
-from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
+from tfc._runtime.tensor.composites import named_parts
 
 _RAGGED = ("values", "row_splits")
 _STRINGS = ("bytes", "lengths")
@@ -108,17 +108,12 @@ def write_npz(file: IO[bytes], results: Mapping[str, Any]) -> None:
                     write_array(member, array, allow_pickle=False)
 
 
-def _arrays(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
-    if isinstance(value, SparseTensor | RaggedTensor):
-        for part in SPARSE_PARTS if isinstance(value, SparseTensor) else _RAGGED:
-            yield from _arrays(f"{name}.{part}", getattr(value, part))
-    elif isinstance(value, tuple):
-        for index, item in enumerate(value):
-            yield from _arrays(f"{name}.{index}", item)
-    elif kind_of(value.dtype) is Kind.STRING:
-        yield from _string_arrays(name, value.numpy())
-    else:
-        yield name, _storable(value)
+def _arrays(output: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+    for name, part in named_parts(output, value):
+        if kind_of(part.dtype) is Kind.STRING:
+            yield from _string_arrays(name, part.numpy())
+        else:
+            yield name, _storable(part)
 
 
 def _storable(tensor: Tensor) -> NDArray[Any]:

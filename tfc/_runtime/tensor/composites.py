@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tfc._capi import native
 from tfc._capi.native import MAX_RANK
 from tfc._formats import dtypes
+from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import DType, DTypeLike, as_dtype
 from tfc._formats.pickles import FORMAT, check_format
 from tfc._runtime.tensor import Tensor
@@ -434,6 +435,18 @@ def _checked_splits(row_splits: Any, count: int) -> Tensor:
             f"but is {reprlib.repr(bounds.tolist())}"
         )
     return splits
+
+
+def named_parts(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
+    """Yield the plain tensors of any result, under names such as ``name.values``."""
+    if isinstance(value, SparseTensor | RaggedTensor):
+        for part in SPARSE_PARTS if isinstance(value, SparseTensor) else ("values", "row_splits"):
+            yield from named_parts(f"{name}.{part}", getattr(value, part))
+    elif isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from named_parts(f"{name}.{index}", item)
+    else:
+        yield name, value
 
 
 def as_composite(value: Any) -> SparseTensor | RaggedTensor | None:

@@ -73,7 +73,7 @@ class Connection(HttpToolsProtocol):
         self._allow(self.patience if is_answered else 2 * self.patience)
 
 
-class _Parser(httptools.HttpRequestParser):  # type: ignore[misc]
+class _Parser(httptools.HttpRequestParser):
     """Reads a request again without its offer of an upgrade, at which parsing stops."""
 
     def __init__(self, connection: Connection) -> None:
@@ -81,7 +81,7 @@ class _Parser(httptools.HttpRequestParser):  # type: ignore[misc]
         self.set_dangerous_leniencies(lenient_data_after_close=True)  # As Uvicorn's own does.
         self._connection = connection
 
-    def feed_data(self, data: bytes) -> None:
+    def feed_data(self, data: Any) -> None:
         connection, feed = self._connection, super().feed_data
         while True:
             try:

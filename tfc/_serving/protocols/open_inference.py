@@ -97,7 +97,7 @@ def read_header(
 ) -> tuple[DType, Shape]:
     """Return the dtype and shape that an input declares, or refuse them."""
     if (dtype := _DTYPES.get(datatype)) is None:
-        known = choices(datatype[:20], _DTYPES, "datatypes")
+        known = choices(datatype, _DTYPES, "datatypes")
         raise ValueError(f"there is no datatype {datatype!r:.20}; {known}")
     tensors.check_rank(len(shape))
     tensors.check_header(dtype, sizes := tuple(shape), spec.dtype, most_bytes)

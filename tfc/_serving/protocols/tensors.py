@@ -2,15 +2,13 @@
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any
 
-from tfc import DType, RaggedTensor, SparseTensor, Tensor
+from tfc import DType, Tensor
 from tfc._capi import native
-from tfc._formats.description.specs import SPARSE_PARTS
 from tfc._formats.dtypes import Kind, kind_of
 from tfc._runtime.signature import Results
 from tfc._runtime.tensor import memory
+from tfc._runtime.tensor.composites import named_parts
 from tfc._runtime.tensor.encoding import element_size
 from tfc._runtime.tensor.shapes import Shape
 from tfc._serving.endpoint import HIGHEST_RANK
@@ -50,18 +48,10 @@ def dense_parts(results: Results) -> dict[str, Tensor]:
     """Return the outputs, with a sparse or ragged one as its parts, such as ``name.values``."""
     if all(type(value) is Tensor for value in results.values()):
         return results
-    return {key: part for name, value in results.items() for key, part in _parts(name, value)}
-
-
-def _parts(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(value, Tensor):
-        yield name, value
-    elif isinstance(value, SparseTensor | RaggedTensor):
-        for part in SPARSE_PARTS if isinstance(value, SparseTensor) else ("values", "row_splits"):
-            yield from _parts(f"{name}.{part}", getattr(value, part))
-    else:
-        for index, item in enumerate(value):
-            yield from _parts(f"{name}.{index}", item)
+    parts = [part for name, value in results.items() for part in named_parts(name, value)]
+    if len(named := dict(parts)) < len(parts):
+        raise ValueError("an output has the name of a part of another; ask for one of them")
+    return named
 
 
 def work_to_write(tensor: Tensor, is_copied: bool) -> int:

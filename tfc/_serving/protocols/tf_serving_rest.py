@@ -138,7 +138,7 @@ def _read_predict(message: dict[str, Any], endpoint: Endpoint) -> tuple[Request,
     """Read values that come by rows (``instances``) or by columns (``inputs``)."""
     if (by_row := "instances" in message) == ("inputs" in message):
         raise ValueError("the body must have exactly one of 'instances' and 'inputs'")
-    value = _list_in(message, "instances") if by_row else message["inputs"]
+    value: Any = _list_in(message, "instances") if by_row else message["inputs"]
     write = _predictions if by_row else _outputs
     if endpoint.features and _are_features(value if by_row else [value], endpoint):
         serialized = examples.examples_of_rows(value if by_row else _rows(value), endpoint)
