@@ -123,8 +123,8 @@ class Location:
     def name(self) -> str:
         """The name of its folder, or of its file less the suffix."""
         if self.remote:
-            name = self.remote.name or self.remote.root.partition("://")[2].partition("/")[0]
-            return re.sub(r"\.pb(txt)?$", "", archives.SUFFIX.sub("", name.partition("?")[0]))
+            name = self.remote.name or self.uri.split("/")[2]
+            return re.sub(r"\.pb(txt)?$", "", archives.SUFFIX.sub("", name))
         path = Path(os.path.abspath(self.uri))  # noqa: PTH100 - A link keeps its own name.
         if not path.is_file():
             return path.name
@@ -163,27 +163,30 @@ class Location:
     def accept_copy(self) -> None:
         """Note that the copy has the `contents`, so that a pickle needs no store or secret here."""
         if self._copy and self.is_copied:
-            self._copy.add_name(f"{self.uri} holds {self.contents}")
+            self._copy.add_name(self._name_of_contents())
 
     def reject_copy(self) -> None:
         """Let go of a copy with other contents, so that the next `local` looks again."""
         self._copy = self._path = None
 
     def _fetch(self) -> Copy | None:
-        path = Path(self.uri)
-        is_gone = archives.SUFFIX.search(self.uri) and not path.exists()
-        if not (self.remote or is_gone or fetching.is_packed(path)):
-            return None
-        if self.contents and (copy := Copy.named(f"{self.uri} holds {self.contents}")):
-            return copy
-        if not self.remote:
-            return None if is_gone else _unpacked(path.absolute())
-        try:
-            return _downloaded(self.remote)
-        except OSError as error:
-            if self.contents and not self.remote.is_in_bucket:
-                error.add_note("A pickle holds no password or query, so the address may lack one.")
-            raise
+        """Return the copy to read, or None if the user's own files will do."""
+        if self.remote:
+            try:
+                return self._accepted() or _downloaded(self.remote)
+            except OSError as error:
+                if self.contents and not self.remote.is_in_bucket:
+                    error.add_note("A pickle holds no password or query; the address may need one.")
+                raise
+        if fetching.is_packed(path := Path(self.uri)):
+            return self._accepted() or _unpacked(path.absolute())
+        return self._accepted() if archives.SUFFIX.search(path.name) and not path.exists() else None
+
+    def _accepted(self) -> Copy | None:
+        return Copy.named(self._name_of_contents()) if self.contents else None
+
+    def _name_of_contents(self) -> str:
+        return f"{self.uri} holds {self.contents}"
 
     def versions(self) -> dict[int, "Location"]:
         """Return the folders in it that have decimal names. A model by itself is version 1."""
@@ -240,6 +243,7 @@ def _files_of(path: Path) -> ModelFiles:
 
 
 def _downloaded(remote: Remote) -> Copy:
+    """Return a copy of what the store has now, which is named for its listing."""
     started = time.time()
     if not (listing := fetching.Listing.of(remote)).files:
         raise fetching.absence(remote)
@@ -250,13 +254,13 @@ def _downloaded(remote: Remote) -> Copy:
             return digest_of([model]), fetching.unpack_model(model, folder, str(remote))
         return digest_of([fetched.rename(folder)]), folder / model.relative_to(fetched)
 
-    name = repr(
-        (listing.remote.root, listing.remote.path, listing.model, *map(tuple, listing.files))
-    )
+    source, files, prefix = listing
+    name = repr((source.root, source.path, prefix, *map(tuple, files)))
     return Copy.made(name, fill, since=0 if listing.is_identified() else started)
 
 
 def _unpacked(archive: Path) -> Copy:
+    """Return a copy of what the archive holds now, which is named for its stamp."""
     stamp = stamp_of([archive])
 
     def fill(folder: Path) -> tuple[str, Path]:
