@@ -4,7 +4,7 @@
 
 FROM python:3.11-bookworm AS build
 COPY . /src
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install '/src[serve]'
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install '/src[serve,remote]'
 RUN /opt/venv/bin/tfc install --dest /opt/libtensorflow
 
 FROM python:3.11-slim-bookworm

@@ -48,7 +48,7 @@ def connected(server, credentials=None):
         if credentials
         else grpc.insecure_channel(address, options)
     ) as channel:
-        yield Client(server, channel, address)
+        yield Client(server, channel)
 
 
 def reload(server, *entries):

@@ -183,3 +183,20 @@ def test_a_bad_file_stops_the_start(tmp_path):
     result = run_tfc("serve", f"--config={file}", "--port=0")
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert f"{file}: line 2" in result.stderr
+
+
+def test_the_file_and_the_reload_root_may_be_in_a_bucket(bucket, models):
+    for key, name in [("m", "plus_quarter"), ("root/m", "plus_half"), ("root-beside", "affine")]:
+        bucket.upload(models(name), f"{key}/1")
+    bucket.write("models.config", listing(entry("m", bucket.uri("m"))).encode())
+    options = f"--config={bucket.uri('models.config')}", f"--reload-root={bucket.uri('root')}"
+    with serving({}, *options, "--grpc-port=0", "--poll-interval=0.2") as server:
+        for key in ("root-beside", "root/../root-beside", "root/%2E%2E/root-beside"):
+            assert reload(server, entry("m", bucket.uri(key)))[0] == "PERMISSION_DENIED", key
+        assert (
+            reload(server, entry("m", bucket.uri("root/m")), entry("n", bucket.uri("m/")))[0]
+            == "OK"
+        )
+        assert [offset(server, "m"), offset(server, "n")] == [0.5, 0.25]
+        bucket.write("models.config", listing(entry("other", bucket.uri("m"))).encode())
+        eventually(lambda: offset(server, "other") == 0.25)

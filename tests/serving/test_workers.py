@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.serving.operating import connected, entry, offset, predict, reload, total, versions
-from tests.serving.server import eventually, publish, serving
+from tests.serving.server import TFC, eventually, free_ports, launched, publish, serving
 from tests.support import run_tfc
 
 TRIES = 24  # Each has its own connection, so one worker gets them all once in eight million.
@@ -117,3 +117,15 @@ def test_one_worker_optimises_for_all_and_none_outlives_the_supervisor(models, t
             with suppress(psutil.NoSuchProcess):
                 eventually(lambda: worker.status() == psutil.STATUS_ZOMBIE)  # noqa: B023
         assert list(scratch.iterdir()) == []
+
+
+def test_a_replacement_takes_no_version_that_the_others_do_not_look_for(models, tmp_path):
+    versions(models, tmp_path, "plus_quarter")
+    flags = map("--{}={}".format, ["port", "rest_api_port"], free_ports(2))
+    command = *TFC, "model-server", *flags, "--workers=2", "--file_system_poll_wait_seconds=0"
+    with launched(*command, f"--model_base_path={tmp_path}") as server:
+        assert offset(server, "default") == 0.25
+        publish(models("plus_half"), tmp_path / "2")
+        server.workers[0].kill()
+        server.logged("(?s)(is available.*){3}")
+        assert server.log.count("version 1 is available") == 3

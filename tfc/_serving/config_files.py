@@ -80,8 +80,10 @@ def _parse(kind: str, data: bytes, *, is_secret: bool = False) -> Message:
 
 def contents(file: StrPath) -> bytes:
     """Return what a file holds now, wherever it is kept."""
-    location = Location.of(file)  # A download lasts as long as this does.
-    return location.local().read_bytes()
+    location = Location.of(file)
+    return (
+        b"".join(location.remote.chunks()) if location.remote else Path(location.uri).read_bytes()
+    )
 
 
 @contextlib.contextmanager

@@ -206,6 +206,8 @@ async def listening(app: Starlette, service: Service | None, ports: Ports) -> As
             ports = ports._replace(grpc=None if ports.grpc is None else listener.ports[0])
         yield ports
     finally:
+        if service:
+            service.repository.metrics.set_open(False)
         await asyncio.gather(*(stop() for stop in stops))
 
 

@@ -18,7 +18,8 @@ from tfc._formats.protos import Message
 from tfc._runtime.signature import Results
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.failures import UNEXPECTED, Failure, TooLargeError, failure_of, log
-from tfc._serving.repository import Repository, ServedModel, Status
+from tfc._serving.repository import Repository
+from tfc._serving.served_model import ServedModel, Status
 from tfc._serving.version import Version
 
 _Result = TypeVar("_Result")

@@ -22,7 +22,7 @@ from tfc._serving import examples
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.failures import HINTS
 from tfc._serving.protocols.http import json_response, match_path, read_body, recorded
-from tfc._serving.repository import Status
+from tfc._serving.served_model import Status
 from tfc._serving.service import Admission, Exchange, Request, Service, Target, encoded_size
 from tfc._serving.version import Version
 
