@@ -6,7 +6,7 @@ pyarrow is imported only for what needs it.
 import operator
 from array import array
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -47,6 +47,7 @@ def scores_of(
     batch_size: int | None,
     binary: str | Iterable[str],
     allow_totals: bool,
+    types: Mapping[str, Any] | None = None,
 ) -> Any:
     """Return an Arrow reader with the kept columns and the results of each row of `table`."""
     from tfc._data.arrow import kept, streams
@@ -66,7 +67,7 @@ def scores_of(
         chunk.arrays = {name: kept.from_python(name, table[name]) for name in selection.keep}
         parts = Scorer(selection, chunk.bindings, size, SOME_ROWS, bad_rows).parts(chunk)
         fields = [(name, column.type) for name, column in chunk.arrays.items()]
-    return Layout(selection, fields, as_names(binary)).reader(parts)
+    return Layout(selection, fields, as_names(binary), types).reader(parts)
 
 
 def _checked(

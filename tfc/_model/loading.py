@@ -63,7 +63,7 @@ def open_model(
     description, graph_def = stored
     stamp = description.files.stamp()
     if expected:
-        _require_fingerprint(description, expected, uri)
+        require_fingerprint(description, expected, uri)
     else:
         wait_for_fingerprint = description.files.start_fingerprint()
     core = _import_graph(description, graph_def, config)
@@ -82,7 +82,7 @@ def open_model(
     return loaded, fingerprint
 
 
-def _require_fingerprint(description: Description, expected: Fingerprint, uri: str) -> None:
+def require_fingerprint(description: Description, expected: Fingerprint, uri: str) -> None:
     files = description.files
     if parts := expected.difference(files.fingerprint()):
         if parts == ["weights"] and not files.weights:

@@ -293,6 +293,11 @@ def runner_of(signature: Signature) -> Runner:
     return signature._runner
 
 
+def source_of(signature: Signature) -> tuple[Origin | OptimizedOrigin, Recipe]:
+    """Return the model that `signature` stands for, and how it is made from that."""
+    return signature._origin, signature._recipe
+
+
 def _listed(specs: Mapping[str, TensorSpec]) -> str:
     return ", ".join(f"{name}: {summary_of(spec)}" for name, spec in specs.items())
 

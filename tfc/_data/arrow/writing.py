@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -37,8 +37,17 @@ _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"
 class Layout:
     """Makes record batches of results. The first good row settles what the model leaves open."""
 
-    def __init__(self, selection: Selection, keep: Iterable[Any], binary: Collection[str]) -> None:
-        """`keep` has Arrow's fields. One from JSON is only a name, until values show its type."""
+    def __init__(
+        self,
+        selection: Selection,
+        keep: Iterable[Any],
+        binary: Collection[str],
+        types: Mapping[str, pa.DataType] | None = None,
+    ) -> None:
+        """`keep` has Arrow's fields. One from JSON is only a name, until values show its type.
+
+        `types` settles the outputs beforehand, for rows that are a part of a larger table.
+        """
         runner = selection.runner
         for name in binary:
             if name not in runner.outputs:
@@ -46,13 +55,11 @@ class Layout:
         for name, spec in runner.outputs.items():
             if spec.kind == "composite":
                 raise TypeError(f"the output {name!r} is a composite, which no column can hold")
-        self._binary, self._is_settled = binary, False
+        self._binary, self._is_settled = binary, types is not None
         self._single = {name for name, s in runner.outputs.items() if (s.shape or ())[1:] == (1,)}
         declared = {name: tensors.declared_type(spec) for name, spec in runner.outputs.items()}
-        outputs = [
-            pa.field(name, kind if name in binary else tensors.as_text(kind))
-            for name, kind in declared.items()
-        ]
+        as_text = {name: tensors.as_text(declared[name]) for name in declared if name not in binary}
+        outputs = {**declared, **as_text, **(types or {})}.items()
         fields = [pa.field(item, pa.string()) if isinstance(item, str) else item for item in keep]
         self._outputs, self._keeps_bad_rows = list(declared), selection.keeps_bad_rows
         self.schema = pa.schema([*fields, *outputs])

@@ -231,15 +231,21 @@ def _meta_graphs(file: Path) -> Sequence[Message]:
 
 
 def _named_files(graph_def: Message, assets: Container[str]) -> list[Path]:
+    found = path_constants(graph_def, assets)
+    return [Path(os.fsdecode(paths[place])).absolute() for paths, place in found]
+
+
+def path_constants(graph_def: Message, assets: Container[str]) -> list[tuple[Message, int]]:
+    """Find each of the `named_files` in the graph, as a constant's strings and a place in them."""
     nodes = graph_def.node
     fillers = (node for node in nodes if node.op.startswith("InitializeTableFromTextFile"))
     if not (sources := {node_of(name) for node in fillers for name in node.input[1:2]}):
         return []
     return [
-        Path(os.fsdecode(name)).absolute()
+        (node.attr["value"].tensor.string_val, place)
         for node in nodes
         if node.name in sources and node.op == "Const" and f"{node.name}:0" not in assets
-        for name in node.attr["value"].tensor.string_val
+        for place, name in enumerate(node.attr["value"].tensor.string_val)
         if name and b"\0" not in name
     ]
 

@@ -35,6 +35,8 @@ _RENAMES = {
 }
 
 _result_classes: dict[str, type] = {}  # Pickle needs one for each op, also if threads race.
+loaded_op_libraries: dict[Path, list[str]] = {}
+"""The ops that each file defines, for taking a model to another machine."""
 
 
 class Port(NamedTuple):
@@ -222,12 +224,13 @@ def load_op_library(path: StrPath) -> list[str]:
 def _load_file(file: Path) -> list[str]:
     version = library_info().version
     try:
-        return _names_in(graph.load_op_library(file))
+        names = loaded_op_libraries[file] = _names_in(graph.load_op_library(file))
     except errors.Error as error:
         raise errors.LibraryError(
             f"cannot load the op library {file}: {error}. It must be built for libtensorflow "
             f"{version}, the one in use."
         ) from None
+    return names
 
 
 def load_installed_text_ops() -> None:
