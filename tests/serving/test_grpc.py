@@ -276,12 +276,10 @@ def test_a_cancelled_request_gives_up_its_place(client, tmp_path):
 
 def test_the_flags_for_content_method_names_and_cors_are_honoured(models, tmp_path):
     publish(models("half_plus_two"), tmp_path / "1")
-    flags = """--model_name=m --enable_serialization_as_tensor_content --rest_api_enable_cors_support
-        --enable_signature_method_name_check --port={} --rest_api_port={}""".format(*free_ports(2))
-    with (
-        launched(*TFC, "model-server", *flags.split(), f"--model_base_path={tmp_path}") as server,
-        connected(server) as client,
-    ):
+    flags = "--port={} --rest_api_port={}".format(*free_ports(2)).split()
+    flags += "--model_name=m", f"--model_base_path={tmp_path}", "--rest_api_enable_cors_support"
+    flags += "--enable_serialization_as_tensor_content", "--enable_signature_method_name_check"
+    with launched(*TFC, "model-server", *flags) as server, connected(server) as client:
         inputs = {"inputs": tensor(tfc.Tensor([tfc.example({"x": 2.0})]))}
         spec = {"name": "m", "signature_name": "classify"}
         outputs = client("Predict", model_spec=spec, inputs=inputs).outputs
