@@ -119,7 +119,8 @@ static bool feed(Run *run, ov_infer_request_t *request, int index, int64_t row)
 static bool allocate_output(Run *run, int index, const ov_tensor_t *row, size_t length)
 {
     ov_shape_t shape = {0};
-    if (!succeeded(run, calls.ov_tensor_get_shape(row, &shape)))
+    ov_status_e code = calls.ov_tensor_get_shape(row, &shape);
+    if (code != OV_INVALID_C_PARAM && !succeeded(run, code)) /* It says that of a scalar. */
         return false;
     if (shape.rank)
         shape.dims[0] *= run->rows;
@@ -154,12 +155,24 @@ static bool take(Run *run, int index, const ov_tensor_t *result, int64_t row)
            refuse(run->status, "a result of OpenVINO's region is not finite");
 }
 
+static bool infer(Run *run, ov_infer_request_t *request)
+{
+    Region *region = run->region;
+    if (!takes_shapes(region, run->inputs))
+        return refuse(run->status, "the shapes of the inputs do not suit OpenVINO's region");
+    if (!region->is_spoilt && !succeeded(run, calls.ov_infer_request_infer(request))) {
+        region->is_spoilt = region->source != NULL; /* as when memory runs out */
+        return false;
+    }
+    return !region->is_spoilt || refuse(run->status, "OpenVINO has failed in this region before");
+}
+
 static bool run_row(Run *run, ov_infer_request_t *request, int64_t row)
 {
     bool ok = true;
     for (int i = 0; ok && i < run->region->input_count; i++)
         ok = feed(run, request, i, row);
-    ok = ok && succeeded(run, calls.ov_infer_request_infer(request));
+    ok = ok && infer(run, request);
     for (size_t i = run->region->output_count; ok && i-- > 0;) { /* the checks first */
         ov_tensor_t *result;
         if (!succeeded(run, calls.ov_infer_request_get_output_tensor_by_index(request, i, &result)))

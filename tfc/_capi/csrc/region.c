@@ -5,6 +5,10 @@
 
 #include "region.h"
 
+#include <string.h>
+
+enum { SHAPE_SLOTS = 1 << 13 };
+
 RegionCalls calls;
 
 static ov_core_t *core; /* lives as long as the process */
@@ -46,7 +50,60 @@ void release_region(void *pointer)
         free(request);
     }
     calls.ov_compiled_model_free(region->model);
+    calls.ov_model_free(region->source);
+    pthread_mutex_destroy(&region->source_lock);
+    free(region->good_shapes);
     free(region);
+}
+
+/* Has OpenVINO work out every shape in the network, which it does without running it. */
+static bool infer_shapes(Region *region, TF_Tensor *const *inputs, const int64_t *sizes, int width)
+{
+    ov_dimension_t dims[width + 1], *next = dims;
+    for (int i = 0; i < width; i++)
+        dims[i] = (ov_dimension_t){sizes[i], sizes[i]};
+    ov_partial_shape_t shapes[region->input_count];
+    size_t places[region->input_count];
+    for (int i = 0; i < region->input_count; i++) {
+        int rank = lib.TF_NumDims(inputs[i]);
+        shapes[i] = (ov_partial_shape_t){{rank, rank}, next};
+        places[i] = i;
+        next += rank;
+    }
+    pthread_mutex_lock(&region->source_lock);
+    ov_status_e status =
+        calls.ov_model_reshape_by_port_indexes(region->source, places, shapes, region->input_count);
+    bool are_good = status == OV_OK && !calls.ov_model_is_dynamic(region->source);
+    pthread_mutex_unlock(&region->source_lock);
+    return are_good;
+}
+
+/* A run must never meet shapes that do not fit together. Some layers would read past their
+   operands, and a run that fails halfway leaves others with the wrong shapes for the next. */
+bool takes_shapes(Region *region, TF_Tensor *const *inputs)
+{
+    if (!region->source)
+        return true;
+    int width = 0;
+    for (int i = 0; i < region->input_count; i++)
+        width += lib.TF_NumDims(inputs[i]);
+    int64_t sizes[width + 1], *next = sizes;
+    uint64_t hash = 0;
+    for (int i = 0; i < region->input_count; i++)
+        for (int axis = 0; axis < lib.TF_NumDims(inputs[i]); axis++)
+            hash = (hash + (*next++ = lib.TF_Dim(inputs[i], axis))) * 0x9E3779B97F4A7C15;
+    size_t length = width * sizeof *sizes, slot = (hash >> 32) % SHAPE_SLOTS * width;
+
+    pthread_mutex_lock(&lock);
+    bool is_known = region->good_shapes && !memcmp(region->good_shapes + slot, sizes, length);
+    pthread_mutex_unlock(&lock);
+    if (is_known || !infer_shapes(region, inputs, sizes, width))
+        return is_known;
+    pthread_mutex_lock(&lock);
+    if (region->good_shapes || (region->good_shapes = calloc(SHAPE_SLOTS, length)))
+        memcpy(region->good_shapes + slot, sizes, length);
+    pthread_mutex_unlock(&lock);
+    return true;
 }
 
 Request *take_request(Region *region)
@@ -118,9 +175,12 @@ static ov_status_e compile(Region *region, const char *network, const char *weig
         return status;
     status =
         calls.ov_core_compile_model_props(core, model, "CPU", count, properties, &region->model);
-    calls.ov_model_free(model);
     if (status == OV_OK)
         calls.ov_compiled_model_outputs_size(region->model, &region->output_count);
+    if (status == OV_OK && calls.ov_model_is_dynamic(model))
+        region->source = model;
+    else
+        calls.ov_model_free(model);
     return status;
 }
 
@@ -171,6 +231,7 @@ PyObject *compile_region(PyObject *Py_UNUSED(module), PyObject *args)
         free(region);
         return raise_last_error();
     }
+    pthread_mutex_init(&region->source_lock, NULL);
     pthread_mutex_lock(&lock);
     long long id = region->id = ++last_id;
     region->next = regions;

@@ -7,11 +7,13 @@
 #include "native.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "region_calls.h"
 
 #define OPENVINO_CALLS(X)                                                                        \
     X(ov_core_create) X(ov_core_get_property) X(ov_core_read_model) X(ov_model_free)             \
+    X(ov_model_is_dynamic) X(ov_model_reshape_by_port_indexes)                                   \
     X(ov_core_compile_model_props) X(ov_compiled_model_outputs_size) X(ov_compiled_model_free)   \
     X(ov_compiled_model_create_infer_request) X(ov_infer_request_free) X(ov_infer_request_infer) \
     X(ov_infer_request_set_input_tensor_by_index) X(ov_infer_request_get_output_tensor_by_index) \
@@ -55,7 +57,13 @@ typedef struct Region {
     size_t output_count; /* one more than the node has, if the last holds the region's checks */
     int input_count;
 
-    /* These three are under region.c's lock. */
+    /* For open shapes only; see `takes_shapes`. */
+    ov_model_t *source;
+    pthread_mutex_t source_lock;
+    atomic_bool is_spoilt;
+
+    /* The rest is under region.c's lock. */
+    int64_t *good_shapes; /* a hash table of the sizes of all inputs, or NULL */
     size_t holders;
     Request *idle;
     struct Region *next;
@@ -65,6 +73,7 @@ typedef struct Region {
 
 Region *hold_region(int64_t id); /* NULL if there is none */
 void release_region(void *region);
+bool takes_shapes(Region *region, TF_Tensor *const *inputs); /* whose ranks must be right */
 Request *take_request(Region *region); /* NULL if OpenVINO cannot make one */
 void return_request(Region *region, Request *request);
 

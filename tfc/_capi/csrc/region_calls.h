@@ -5,13 +5,22 @@ typedef struct ov_model ov_model_t;
 typedef struct ov_compiled_model ov_compiled_model_t;
 typedef struct ov_infer_request ov_infer_request_t;
 typedef struct ov_tensor ov_tensor_t;
-typedef enum { OV_OK = 0, OV_ERROR = -1 } ov_status_e;
+typedef enum { OV_OK = 0, OV_INVALID_C_PARAM = -14 } ov_status_e;
 typedef enum { OV_BOOLEAN = 1, OV_F32 = 4, OV_I32 = 9, OV_I64 = 10, OV_U8 = 16 } ov_element_type_e;
 
 typedef struct {
     int64_t rank;
     int64_t *dims;
 } ov_shape_t;
+
+typedef struct {
+    int64_t min, max;
+} ov_dimension_t;
+
+typedef struct {
+    ov_dimension_t rank;
+    ov_dimension_t *dims;
+} ov_partial_shape_t;
 
 typedef struct {
     const char *key;
@@ -24,6 +33,9 @@ ov_status_e ov_core_read_model(const ov_core_t *, const char *xml, const char *b
 ov_status_e ov_core_compile_model_props(const ov_core_t *, const ov_model_t *, const char *device,
                                         size_t count, const ov_property_t *,
                                         ov_compiled_model_t **);
+bool ov_model_is_dynamic(const ov_model_t *);
+ov_status_e ov_model_reshape_by_port_indexes(const ov_model_t *, const size_t *indexes,
+                                             const ov_partial_shape_t *, size_t count);
 void ov_model_free(ov_model_t *);
 ov_status_e ov_compiled_model_outputs_size(const ov_compiled_model_t *, size_t *);
 ov_status_e ov_compiled_model_create_infer_request(const ov_compiled_model_t *,

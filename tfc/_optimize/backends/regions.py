@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfc._formats.dtypes import DType
+from tfc._formats.graphs import reach
 from tfc._formats.protos import PartialShape
 from tfc._optimize.backends import Backend
 from tfc._optimize.ir import Body, Node, Ref
@@ -48,6 +49,10 @@ class Compiler(Backend, ABC):
         """Return the nodes that it cannot take for their shapes, or their places in the body."""
         return set()
 
+    def copied(self, body: Body, shape_of: ShapeOf) -> set[str]:
+        """Return the nodes of which each region that reads one needs its own copy."""
+        return set()
+
     def is_worth_compiling(self, body: Body, nodes: Sequence[Node]) -> bool:
         """Whether a region of these nodes may be faster than TensorFlow's kernels."""
         return True
@@ -65,9 +70,14 @@ class Compiler(Backend, ABC):
         def shape_now(ref: Ref) -> PartialShape:
             return shapes[ref] if ref in shapes else shape_of(ref)
 
-        for names in _worthwhile(self, body, regions):
-            moved = _replace(self, body, names, shape_now)
-            shapes |= {new: shape_of(old) for old, new in moved.items()}
+        members, copied = defaultdict(list), self.copied(body, shape_of)
+        for name, region in regions.items():
+            members[region].append(name)
+        for names in (members[region] for region in sorted(members)):
+            nodes = [body.nodes[name] for name in names]
+            if self.is_worth_compiling(body, nodes) and not all(node.op in _IDLE for node in nodes):
+                moved = _replace(self, body, names, shape_now, copied)
+                shapes |= {new: shape_of(old) for old, new in moved.items()}
 
 
 def _assign(
@@ -99,33 +109,6 @@ def _assign(
     return regions
 
 
-def _worthwhile(compiler: Compiler, body: Body, regions: dict[str, int]) -> list[list[str]]:
-    """Return the members of each region that is worth compiling.
-
-    A node of any other joins the region that alone reads it, which may need to see its value.
-    """
-    members, readers = defaultdict(list), defaultdict(set)
-    for name, region in regions.items():
-        members[region].append(body.nodes[name])
-    for name, node in body.nodes.items():
-        for source in node.sources:
-            readers[source].add(name)
-    chosen = {
-        region
-        for region, nodes in members.items()
-        if compiler.is_worth_compiling(body, nodes) and any(n.op not in _IDLE for n in nodes)
-    }
-    places = {name: region for name, region in regions.items() if region in chosen}
-    ends = {*body.effects, *(ref.node for ref in body.results)}
-    for name in (name for name in reversed(regions) if name not in places and name not in ends):
-        (place, *others) = {places.get(reader) for reader in readers[name]}
-        dtypes = (body.dtype(ref) for ref in body.nodes[name].inputs if body.value(ref) is None)
-        can_join = all(compiler.accepts(dtype, is_fixed=False) for dtype in dtypes)
-        if can_join and place is not None and not others:
-            places[name] = place
-    return [[name for name in regions if places.get(name) == region] for region in sorted(chosen)]
-
-
 def _leaking_lists(body: Body, regions: dict[str, int]) -> set[str]:
     """Return the nodes whose tensor lists are read outside: a compiler has its own form."""
     return {
@@ -136,16 +119,20 @@ def _leaking_lists(body: Body, regions: dict[str, int]) -> set[str]:
     }
 
 
-def _replace(compiler: Compiler, body: Body, names: list[str], shape_of: ShapeOf) -> dict[Ref, Ref]:
+def _replace(
+    compiler: Compiler, body: Body, names: list[str], shape_of: ShapeOf, copied: set[str]
+) -> dict[Ref, Ref]:
     """Put one compiled node in the place of many, and return where their tensors went.
 
     Each leaves a NoOp behind, for whatever waits for it.
     """
-    region = Body({name: body.nodes[name].replace(controls=()) for name in names})
-    inside, nodes = set(names), [body.nodes[name] for name in names]
-    waits = dict.fromkeys(c for node in nodes for c in node.controls if c not in inside)
+    held = reach(names, lambda name: copied & {ref.node for ref in body.nodes[name].inputs})
+    nodes = [body.nodes[name] for name in (*sorted(held.difference(names)), *names)]
+    region = Body({name: body.nodes[name].replace(controls=()) for name in sorted(held)})
+    inside = set(names) - _read_outside(body, set(names), copied)
+    waits = dict.fromkeys(c for node in nodes for c in node.controls if c not in held)
     inputs = []
-    for ref in dict.fromkeys(r for node in nodes for r in node.inputs if r.node not in inside):
+    for ref in dict.fromkeys(r for node in nodes for r in node.inputs if r.node not in held):
         if body.value(ref) is not None and compiler.embeds(body.nodes[ref.node]):
             region.nodes[ref.node] = body.nodes[ref.node]
         else:
@@ -167,10 +154,19 @@ def _replace(compiler: Compiler, body: Body, names: list[str], shape_of: ShapeOf
     compiled = body.add(compiler.name, call).node
     moved = {ref: Ref(compiled, port) for port, ref in enumerate(results)}
     body.redirect(moved)
-    for name in names:
+    for name in inside:
         body.nodes[name] = Node.of("NoOp").replace(controls=(compiled,))
     body.prune()
     return moved
+
+
+def _read_outside(body: Body, names: set[str], copied: set[str]) -> set[str]:
+    """Return the members that must also stay where they are, for a later region to copy."""
+    read = {
+        ref.node for name, node in body.nodes.items() if name not in names for ref in node.inputs
+    }
+    shared = names & copied
+    return reach(read & shared, lambda name: shared & {ref.node for ref in body.nodes[name].inputs})
 
 
 def left_to_grappler(body: Body) -> set[str]:

@@ -17,7 +17,7 @@ from tfc._formats.graphs import reach
 from tfc._optimize.backends.folding import fold_scales, merge_padding
 from tfc._optimize.backends.openvino.compiling import compiled, release_sources
 from tfc._optimize.backends.openvino.layers import PRODUCTS
-from tfc._optimize.backends.openvino.lowering import can_lower, lower
+from tfc._optimize.backends.openvino.lowering import lower, lowerable, size_arithmetic, unread
 from tfc._optimize.backends.openvino.network import ELEMENTS, Network
 from tfc._optimize.backends.openvino.patterns import simplify
 from tfc._optimize.backends.openvino.rules import RULES
@@ -91,18 +91,17 @@ class OpenVino(Compiler):
 
         It would gain nothing, and may well compute with infinities, as buckets of positions do.
         """
-        read = {*body.results, *(ref for node in body.nodes.values() for ref in node.inputs)}
-        able = {
-            name
-            for name, node in body.nodes.items()
-            if self.supports(body, node) and can_lower(body, name, shape_of, read)
-        }
+        able = {name for name in lowerable(body, shape_of) if self.supports(body, body.nodes[name])}
         readers = defaultdict(list)
         for name in able:
             for source in body.nodes[name].sources if body.nodes[name].op != "Shape" else ():
                 readers[source].append(name)
         later = reach([n for n in able if body.nodes[n].op in PRODUCTS], readers.__getitem__)
         return body.nodes.keys() - reach(later, lambda name: able & {*body.nodes[name].sources})
+
+    def copied(self, body: Body, shape_of: ShapeOf) -> set[str]:
+        """All the shapes in a region must follow from those of its inputs."""
+        return size_arithmetic(body, shape_of)
 
     def accepts(self, dtype: DType, *, is_fixed: bool) -> bool:
         return dtype in ELEMENTS
@@ -111,8 +110,7 @@ class OpenVino(Compiler):
         return any(node.op in PRODUCTS for node in nodes)
 
     def compile(self, region: Body, inputs: list[Ref]) -> Node:
-        readers = region.reader_counts()
-        region.effects = [name for name in region.nodes if not readers[name]]
+        region.effects = unread(region)
         region = rewritten(region, fold_scales, merge_padding)
         network, by_rows = _network_of(region)
         found = compiled(network, self.threads or 0, self.precision, by_rows=by_rows)

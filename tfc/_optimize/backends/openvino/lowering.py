@@ -2,8 +2,9 @@
 
 from collections.abc import Container, Sequence
 
+from tfc._formats.dtypes import int32, int64
 from tfc._formats.protos import PartialShape
-from tfc._optimize.backends.openvino.moving import MAY_GIVE_NOTHING
+from tfc._optimize.backends.openvino.moving import MAY_GIVE_NOTHING, SIZE_OPERANDS
 from tfc._optimize.backends.openvino.network import ELEMENTS, Network, Value, need
 from tfc._optimize.backends.openvino.patterns import Fusion, fusion_at
 from tfc._optimize.backends.openvino.rules import RULES
@@ -11,11 +12,46 @@ from tfc._optimize.backends.regions import ShapeOf
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 
 _MOST_AXES = 6
+_MEASURING = frozenset({"OnesLike", "Shape", "ZerosLike"})
+_ON_SIZES = frozenset(
+    """
+    Add AddV2 Cast ConcatV2 FloorDiv FloorMod GatherV2 Identity Maximum Minimum Mul Pack Prod Slice
+    StridedSlice Sub Unpack
+    """.split()  # noqa: SIM905
+)
+"""OpenVINO works these out as it infers shapes."""
 _TAKING_MASKS = frozenset({"Add", "AddV2", "Identity", "Select", "SelectV2", "Softmax"})
 """Only these may be given minus infinity."""
 
 
-def can_lower(body: Body, name: str, shape_of: ShapeOf, read: Container[Ref]) -> bool:
+def lowerable(body: Body, shape_of: ShapeOf) -> set[str]:
+    """Return the nodes that a network can hold."""
+    read = {*body.results, *(ref for node in body.nodes.values() for ref in node.inputs)}
+    sizes = size_arithmetic(body, shape_of)
+    return {
+        name
+        for name, node in body.nodes.items()
+        if _are_among(body, node.inputs[SIZE_OPERANDS.get(node.op, slice(0))], sizes)
+        and _can_lower(body, name, shape_of, read)
+    }
+
+
+def size_arithmetic(body: Body, shape_of: ShapeOf) -> set[str]:
+    """Return the nodes that compute sizes from the shapes of tensors alone."""
+    found: set[str] = set()
+    for name, node in body.in_order():
+        is_derived = node.op in _ON_SIZES and _are_among(body, node.inputs, found)
+        is_size = is_derived and all(dtype in (int32, int64) for dtype in node.dtypes)
+        if (is_size or node.op == "Shape") and _can_lower(body, name, shape_of, ()):
+            found.add(name)
+    return found
+
+
+def _are_among(body: Body, refs: Sequence[Ref], names: Container[str]) -> bool:
+    return all(ref.node in names or body.value(ref) is not None for ref in refs)
+
+
+def _can_lower(body: Body, name: str, shape_of: ShapeOf, read: Container[Ref]) -> bool:
     """Tell whether a node's rule takes it, whatever values it is given. `read` tensors count."""
     node, net = body.nodes[name], Network()
     outputs = [Ref(name, port) for port in range(len(node.outputs))]
@@ -46,9 +82,18 @@ def lower(region: Body, shape_of: ShapeOf, *, for_one_row: bool = False) -> Netw
         results = _lower_node(net, region, name, inputs, shape_of, fusion)
         values |= {Ref(name, port): value for port, value in enumerate(results)}
         for value in results if name in region.effects else ():
-            net.require_elements(value)  # Nothing reads it, but its shapes may be wrong.
+            net.require_computed(value)
     net.finish([(values.get(r) or _known(region, r), region.dtype(r)) for r in region.results])
     return net
+
+
+def unread(region: Body) -> list[str]:
+    """Return the nodes whose values nothing reads. They must run all the same, as they may fail."""
+    readers = (node for node in region.nodes.values() if node.op not in _MEASURING)
+    read = {
+        ref.node for ref in (*region.results, *(r for node in readers for r in _operands(node)))
+    }
+    return [name for name, node in region.nodes.items() if node.inputs and name not in read]
 
 
 def _schedule(region: Body) -> list[tuple[str, Fusion | None]]:

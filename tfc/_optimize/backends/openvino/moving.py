@@ -19,6 +19,13 @@ from tfc._optimize.ir import Node
 
 MAY_GIVE_NOTHING = frozenset({"Range", "Slice", "SplitV", "StridedSlice"})
 """These may make an empty tensor of one that is not."""
+SIZE_OPERANDS = {
+    **dict.fromkeys(["BroadcastTo", "Reshape", "Slice", "StridedSlice", "Tile"], slice(1, None)),
+    **dict.fromkeys(["ResizeBilinear", "ResizeNearestNeighbor"], slice(1, None)),
+    "Fill": slice(1),
+    "Range": slice(None),
+}
+"""The inputs whose values decide the shape of a result."""
 
 
 def _rearranged(x: Value, port: Port, is_channels_first: bool = False) -> Value:
@@ -161,24 +168,42 @@ def _gather(net: Network, node: Node, x: Value, indices: Value, axis: Value) -> 
     return _among([x], net.layer("Gather", x, indices, place))
 
 
+def _element(net: Network, vector: Value, place: int) -> Operand:
+    """Return one element of a vector, as a vector."""
+    return vector.array[[place]] if vector.is_constant else net.layer("Gather", vector, [place], 0)
+
+
 @rule("StridedSlice")
 def _strided_slice(net: Network, node: Node, x: Value, *operands: Value) -> Value:
+    """It goes axis by axis, since OpenVINO's own mistakes the axes that follow a new one."""
     begin, end, strides = operands
     need(begin.shape == end.shape == strides.shape and strides.rank == 1 and strides.array.all())
-    count = len(strides.array)
-    masks = {
-        f"{name}_mask": [node[f"{name}_mask"] >> place & 1 for place in range(count)]
+    places = range(len(strides.array))
+    open_begin, open_end, new, shrunk, dots = (
+        [bool(node[f"{name}_mask"] >> place & 1) for place in places]
         for name in ("begin", "end", "new_axis", "shrink_axis", "ellipsis")
-    }
-    new, shrunk, dots = (masks[f"{name}_mask"] for name in ("new_axis", "shrink_axis", "ellipsis"))
-    need(all(sum(flags) <= 1 for flags in zip(new, shrunk, dots, strict=True)))
-    for place in np.flatnonzero(shrunk):  # OpenVINO would take the nearest index that exists.
-        is_late = any(dots[:place])
-        axis = -new[place:].count(0) if is_late else new[:place].count(0)
-        index = int(begin.array[place])
-        need(strides.array[place] > 0 and not masks["begin_mask"][place])
-        net.require(net.size_of(x, axis), index + 1 if index >= 0 else -index, LONGEST)
-    return _among([x], net.layer("StridedSlice", x, begin, end, strides, outputs=1, **masks))
+    )
+    result: Operand = x
+    axis = held = 0  # In `x`, and in the result so far.
+    for place, stride in enumerate(strides.array.tolist()):
+        need(new[place] + shrunk[place] + dots[place] <= 1)
+        if new[place]:
+            result, held = net.layer("Unsqueeze", result, [held]), held + 1
+            continue
+        if shrunk[place]:
+            index = int(begin.array[place])
+            need(stride > 0)
+            net.require(net.size_of(x, axis), index + 1 if index >= 0 else -index, LONGEST)
+            result, axis = net.layer("Gather", result, index, held), axis + 1
+            continue
+        if not dots[place] and (open_begin[place], open_end[place], stride) != (True, True, 1):
+            first, last = (0, LONGEST) if stride > 0 else (-1, -LONGEST)
+            start = [first] if open_begin[place] else _element(net, begin, place)
+            stop = [last] if open_end[place] else _element(net, end, place)
+            result = net.layer("Slice", result, start, stop, [stride], [held])
+        passed = x.rank - new.count(False) + 1 if dots[place] else 1
+        axis, held = axis + passed, held + passed
+    return _among([x], result) if isinstance(result, Port) else x
 
 
 @rule("Slice")
@@ -187,12 +212,19 @@ def _slice(net: Network, node: Node, x: Value, begin: Value, sizes: Value) -> Va
     need(x.rank and begin.shape == sizes.shape == (x.rank,))
     net.require(begin, 0, EXACT // 2)
     net.require(sizes, -1, EXACT // 2)
-    whole = net.shape_of(x)
-    net.require_within(whole, EXACT)
-    is_open = net.layer("Equal", sizes, -1)
-    end = net.layer("Select", is_open, whole, net.layer("Add", begin, sizes))
-    net.require_true(net.layer("LessEqual", end, whole), 1)
-    return _among([x], net.layer("Slice", x, begin, end, [1] * x.rank))
+    ends: list[Operand] = []
+    for axis in range(x.rank):
+        whole, size = net.size_of(x, axis), _element(net, sizes, axis)
+        end = net.layer("Add", _element(net, begin, axis), size)
+        if sizes.is_constant and sizes.array[axis] == -1:
+            ends.append(whole)
+            continue
+        net.require_true(net.layer("LessEqual", end, whole), 1)
+        net.require_true(net.layer("Greater", size, 0), 1)
+        ends.append(end)
+    return _among(
+        [x], net.layer("Slice", x, begin, net.layer("Concat", *ends, axis=0), [1] * x.rank)
+    )
 
 
 @rule("MirrorPad Pad PadV2")

@@ -282,6 +282,12 @@ class Network:
         if None in value.shape:
             self.require_true(self.layer("Greater", self.shape_of(value), 0), 1)
 
+    def require_computed(self, value: Value) -> None:
+        """Keep OpenVINO from dropping it, through a check that reads it and always holds."""
+        numbers = self.layer("Convert", value.source, destination_type=FLOAT)
+        found = self._reduced("ReduceMax", numbers, value.rank)
+        self._checks.append(self.layer("LessEqual", found, [LARGEST]))
+
     def write(self, layers: Path, weights: Path) -> str:
         """Write the two files of OpenVINO's format, and return a digest of them."""
         digest = hashlib.sha256(text := self._xml())

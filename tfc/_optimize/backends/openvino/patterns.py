@@ -20,6 +20,8 @@ _NEGLIGIBLE = 1e-7
 
 def simplify(body: Body) -> None:
     """Take out of the graph what only hides a layer, and would be run for each call."""
+    if not body.tf1_flow():
+        _free_constants(body)
     shape_of = infer_shapes(body)
     _merge_duplicates(body, shape_of)
     for name, node in body.in_order():
@@ -28,6 +30,21 @@ def simplify(body: Body) -> None:
         elif node.op == "Softmax" and (logits := _unshifted(body, *node.inputs)):
             body.nodes[name] = node.replace(inputs=(logits,))
     body.prune()
+
+
+def _free_constants(body: Body) -> None:
+    """Have the readers of a constant wait for what that did, so that its value can be used."""
+    waiting = {name: n for name, n in body.nodes.items() if n.op == "Const" and n.controls}
+    ends = {*body.effects, *(ref.node for ref in body.results)}
+    for name, node in body.in_order():
+        handed = (
+            c for source in node.sources if source in waiting for c in waiting[source].controls
+        )
+        if name in waiting and name not in ends:
+            waiting[name] = node.replace(controls=(*node.controls, *handed))
+            body.nodes[name] = node.replace(controls=())
+        elif more := [c for c in dict.fromkeys(handed) if c not in node.sources]:
+            body.nodes[name] = node.replace(controls=(*node.controls, *more))
 
 
 def _merge_duplicates(body: Body, shape_of: ShapeOf) -> None:
