@@ -1,5 +1,6 @@
 """An error carries its input, row and hint, and each front end words the hint in its own terms."""
 
+import io
 import pickle
 
 import pytest
@@ -12,9 +13,11 @@ def raised(kind, call, *args, **keywords):
     """Return the error as another process would get it."""
     with pytest.raises(kind) as caught:
         call(*args, **keywords)
-    data = pickle.dumps(caught.value)
-    assert b"tfc._" not in data
-    copy = pickle.loads(data)
+    pickler = pickle.Pickler(file := io.BytesIO())
+    pickler.dispatch_table = {}  # Importing Dask makes errors pickle with their tracebacks.
+    pickler.dump(caught.value)
+    assert b"tfc._" not in file.getvalue()
+    copy = pickle.loads(file.getvalue())
     assert (type(copy), str(copy)) == (kind, str(caught.value))
     return copy
 

@@ -222,7 +222,7 @@ def models(paths):
         "unknown op": failing(errors.NotFoundError, tfc.load, paths["unknown_op"]),
         "unknown input": failing(TypeError, model, z=[1.0]),
         "unknown signature": failing(KeyError, model.signatures.__getitem__, "nope"),
-        "bad row": failing(TypeError, lambda: list(signature.batches({"x": [1.0, None]}))),
+        "bad row": failing(ValueError, lambda: list(signature.batches({"x": [1.0, None]}))),
     }
 
 

@@ -1,14 +1,21 @@
 """What the tests send to worker processes, which must be able to import it."""
 
-import os
 import threading
 
 import pyarrow.parquet as pq
 
+_graphs = []
+
 
 def count(counter):
-    """Add one to the model's variable. A second load would start again from zero."""
-    return os.getpid(), counter.signatures["add"](amount=1)["total"].item()
+    """Add one to the model's variable."""
+    return counter.signatures["add"](amount=1)["total"].item()
+
+
+def loads_so_far(model):
+    """Count the loads that this worker has given its tasks. Each has a graph of its own."""
+    _graphs.append(model.graph)
+    return len(set(map(id, _graphs)))
 
 
 def digits_of(model, images):

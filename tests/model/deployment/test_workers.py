@@ -13,7 +13,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, wait
+from distributed import Client
 
 import tfc
 from examples.dask_scoring import local_cluster, score
@@ -87,12 +87,10 @@ def test_the_cluster_uses_loopback_only(client):
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
 
 
-def test_each_worker_loads_once(client, models):
-    counter = tfc.load(models("ref_counter"), lazy=True)
+def test_each_worker_loads_once(client, model):
     for worker in client.nthreads():
-        counts = [client.submit(tasks.count, counter, workers=worker, pure=False) for _ in range(6)]
-        wait(counts)
-        assert client.submit(tasks.count, counter, workers=worker, pure=False).result()[1] == 7
+        loads = client.map(tasks.loads_so_far, [model] * 6, workers=worker, pure=False)
+        assert client.gather(loads) == [1] * 6
 
 
 def test_no_row_is_lost_or_doubled_when_a_worker_is_killed(client, model, source, check, tmp_path):
@@ -117,15 +115,12 @@ def test_the_example_runs_as_a_command(source, check, tmp_path):
     check(tmp_path / "scores")
 
 
-def test_a_spawned_pool_loads_once_in_each_worker_and_starts_from_the_saved_variables(
+def test_a_spawned_pool_loads_once_in_each_worker_and_keeps_the_state_of_tasks_apart(
     model, images, models
 ):
     counter = tfc.load(models("ref_counter"))
-    counter.signatures["add"](amount=100)
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         expected = tasks.digits_of(model, images)
         assert list(pool.map(tasks.digits_of, [model] * 4, [images] * 4)) == [expected] * 4
-        counts = list(pool.map(tasks.count, [counter] * 12))
-    for worker in {pid for pid, _ in counts}:
-        totals = [total for pid, total in counts if pid == worker]
-        assert totals == list(range(1, len(totals) + 1))
+        assert list(pool.map(tasks.loads_so_far, [model] * 12)) == [1] * 12
+        assert list(pool.map(tasks.count, [counter] * 12)) == [1] * 12
