@@ -22,13 +22,14 @@ FINDER = """
 """
 
 
-@pytest.fixture
-def gpu_wheel(real_library, tmp_path):
-    library = tmp_path / "libtensorflow_cc.so.2"
+@pytest.fixture(scope="module")
+def gpu_wheel(real_library, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gpu")
+    library = folder / "libtensorflow_cc.so.2"
     search = f"-Wl,-rpath,$ORIGIN/../nvidia/cuda_runtime/lib:{real_library.parent}"
     link = ["-xnone", "-Wl,--no-as-needed", real_library, "-ldl", search]
     run("cc", "-shared", "-fPIC", "-xc", "-", "-o", library, *link, stdin=FINDER)
-    return pack_wheel(tmp_path, "tensorflow", "1", {f"tensorflow/{library.name}": library}, NEEDS)
+    return pack_wheel(folder, "tensorflow", "1", {f"tensorflow/{library.name}": library}, NEEDS)
 
 
 @pytest.fixture
