@@ -25,6 +25,7 @@ def test_a_flag_that_takes_one_value_refuses_a_second(command, printed, name):
     assert flags.keys() - REPEATABLE
     for flag in flags.keys() - REPEATABLE:
         first, second, *_ = flags[flag].strip("{}").split(",") if "{" in flags[flag] else "12"
+        first, second = ("0,1", "0,2") if flags[flag] == "LOW,HIGH" else (first, second)
         result = command(name, flag, first, flag, second, "--help")
         assert result.returncode == 2, flag
         assert f"{flag}: it is given twice" in result.stderr
@@ -67,7 +68,7 @@ def test_each_file_has_its_own_order_of_columns(printed, models):
 def test_a_later_file_that_does_not_fit_is_named(refused, models, later, complaint):
     options = f"--rows={save(rows(7), 'a.parquet')}", f"--rows={save(later, 'b.parquet')}"
     assert complaint in refused("run", models("affine"), *options, "--keep=id", "--output=o.pq")
-    assert pq.read_table("o.pq")["id"].to_pylist() == [7]
+    assert pq.read_table("o.partial.pq")["id"].to_pylist() == [7]
 
 
 def test_every_file_is_looked_at_before_the_first_is_scored(refused, models):

@@ -251,7 +251,7 @@ def test_a_line_with_no_end_is_refused(refused, models):
 def test_long_rows_make_small_batches(tmp_path):
     (tmp_path / "rows").write_bytes((b"0" * 2**20 + b"\n") * 40)
     with (tmp_path / "rows").open("rb") as file:
-        sizes = [len(batch) for batch in json_lines.read_batches(file.fileno(), 256)]
+        sizes = [len(batch) for batch in json_lines.read_batches(file, 256)]
     assert sum(sizes) == 40
     assert 1 < max(sizes) <= 16
 

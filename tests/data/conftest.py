@@ -19,3 +19,17 @@ def run_rows(command, models):  # noqa: F811
         return result.stdout, result.stderr
 
     return run_rows
+
+
+@pytest.fixture
+def graph_signature(tmp_path):
+    """``graph_signature(dtype, shape, build)`` saves ``y = build(ops, x)`` as graph.pb, too."""
+
+    def graph_signature(dtype, shape, build=lambda ops, x: x):
+        graph = tfc.Graph()
+        x = graph.ops.Placeholder(dtype=dtype, shape=shape, name="x")
+        graph.ops.Identity(build(graph.ops, x), name="y")
+        (tmp_path / "graph.pb").write_bytes(graph.to_graph_def())
+        return tfc.load(tmp_path / "graph.pb").prune({"x": "x:0"}, {"y": "y:0"})
+
+    return graph_signature

@@ -3,7 +3,6 @@
 import ast
 import csv
 import json
-import logging
 import re
 from pathlib import Path
 
@@ -155,26 +154,3 @@ def test_a_later_file_of_a_dataset_cannot_misspell_a_feature(loaded):
     save(pa.table({"age": [1], "Height": [2.0]}), "in/b.parquet")
     with pytest.raises(TypeError, match=r"b\.parquet: .*'Height'"):
         loaded("estimator").default_signature.score(ds.dataset("in"))
-
-
-@pytest.mark.parametrize(
-    ("output", "size", "sizes", "line"),
-    [
-        ("unknown", None, [1, 1, 1], "give a batch size"),
-        ("unknown", 2, [2, 1], "on your word"),
-        ("mixed", 2, [1, 1, 1], "is not batched"),
-    ],
-)
-def test_a_batch_size_vouches_only_for_what_is_unknown(caplog, output, size, sizes, line):
-    graph = tfc.Graph()
-    x = graph.ops.Placeholder(dtype=tfc.float32, shape=[None, 3], name="x")
-    graph.ops.Cross(x, graph.ops.Square(x), name="unknown")
-    graph.ops.Sub(x, graph.ops.Mean(x, 0), name="mixed")
-    Path("graph.pb").write_bytes(graph.to_graph_def())
-    signature = tfc.load("graph.pb").prune({"x": "x:0"}, {"y": f"{output}:0"})
-    rows = {"x": [[1, 0, 2], [2, 1, 0], [0, 2, 1]]}
-    with caplog.at_level(logging.WARNING, "tfc.batching"):
-        assert [len(batch["y"]) for batch in signature.batches(rows, size)] == sizes
-    assert line in caplog.text
-    expected = [[0, 0, 0]] * 3 if output == "mixed" else [[0, -2, 0], [0, 0, -2], [-2, 0, 0]]
-    assert signature.score(rows, batch_size=size).read_all()["y"].to_pylist() == expected

@@ -83,8 +83,9 @@ def test_a_bad_row_leaves_the_earlier_results_in_a_valid_file(run_rows, kind, pl
     _, message = run_rows("body_mass", rows, *OPTIONS, f"--output=out.{kind}")
     assert message.startswith(f"tfc: {place}")
     assert rows in message
-    assert f"earlier rows are in out.{kind}" in message
-    assert load(f"out.{kind}") == {name: values[:2] for name, values in SCORES.items()}
+    assert f"earlier rows are in out.partial.{kind}" in message
+    assert not Path(f"out.{kind}").exists()
+    assert load(f"out.partial.{kind}") == {name: values[:2] for name, values in SCORES.items()}
 
 
 @pytest.mark.parametrize(("source", "target"), [("parquet", "arrow"), ("arrow", "parquet")])
@@ -212,7 +213,7 @@ def test_a_typed_column_takes_only_the_kept_numbers_that_it_can_hold(run_rows, n
     Path("in.jsonl").write_text("".join(f'{{"id": {item}, "x": 2}}\n' for item in numbers))
     _, message = run_rows("affine", "in.jsonl", "--keep=id", "--output=out.parquet")
     assert "line 4, column 'id': float64 would change kept numbers" in message
-    assert load("out.parquet")["id"] == [0.1, 0.1, 100]
+    assert load("out.partial.parquet")["id"] == [0.1, 0.1, 100]
 
 
 def test_kept_json_that_changes_type_is_never_converted(run_rows):
@@ -220,7 +221,7 @@ def test_kept_json_that_changes_type_is_never_converted(run_rows):
     options = "--keep=id", "--batch-size=1"
     _, message = run_rows("affine", "in.jsonl", *options, "--output=out.parquet")
     assert "in.jsonl, line 2, column 'id': the kept values are not all of one type" in message
-    assert load("out.parquet") == {"id": [7], "y": [2]}
+    assert load("out.partial.parquet") == {"id": [7], "y": [2]}
     assert run_rows("affine", "in.jsonl", *options, "--output-format=csv")[0].count("7") == 2
 
 
@@ -230,7 +231,7 @@ def test_kept_json_that_changes_type_is_never_converted(run_rows):
         ("in.parquet", [], "in.parquet cannot be read as Parquet"),
         ("in.arrow", [], "in.arrow cannot be read as Arrow"),
         ("in.tfrecord", [], "in.tfrecord, row 0: not a whole TFRecord"),
-        ("in.csv.gz", [], "is gzipped"),
+        ("in.csv.gz", [], "in.csv.gz cannot be read as gzip"),
         ("in.jsonl", [], "name it with --keep"),
         ("in.jsonl", ["--keep=y"], "has the name of an output"),
         ("in.jsonl", ["--keep=di"], "no column 'di'"),

@@ -105,4 +105,4 @@ def test_a_kept_value_of_another_type_is_named_after_the_earlier_results(run_row
     Path("in.jsonl").write_text("".join(lines))
     _, message = run_rows(model, "in.jsonl", "--keep=id", "--output=out.parquet")
     assert "in.jsonl, line 4, column 'id'" in message
-    assert pq.read_table("out.parquet")["id"].to_pylist() == [1, 2, 3]
+    assert pq.read_table("out.partial.parquet")["id"].to_pylist() == [1, 2, 3]

@@ -46,14 +46,13 @@ def test_standard_output_gets_whole_lines(start, models, number, width, unbuffer
 def test_a_signal_while_the_file_is_put_in_place_leaves_no_draft(tmp_path, name):
     code = """
         import os, shutil, signal, sys
-        from pathlib import Path
-        from tfc._data.files.destination import open_destination
+        from tfc._data.files.destination import Destination
 
         number, copy = getattr(signal, sys.argv[1]), shutil.copyfileobj
         shutil.copyfileobj = lambda *args: (signal.raise_signal(number), copy(*args))
         if not os.fork():
             signal.signal(number, signal.SIG_DFL)
-            with open_destination(Path("out")) as file:
+            with Destination("out").file() as file:
                 file.write(b"results")
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.wait()[1]))

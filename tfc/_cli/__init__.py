@@ -41,6 +41,7 @@ _HINTS: Wordings = {
     "pixel_range": "Give the one that it was trained on, such as --pixel-range 0,1 or 0,255",
     "real_data": "The model may need real data; give it with --input.",
     "rows_alone": "--batch-size 1 runs each alone",
+    "rows_format": "name it with --rows-format, where `files` makes a row of each file",
     "tags": "choose one with --tags, such as --tags serve,gpu or --tags ''",
     "totals": "Delete it or, if it is data, pass --allow-totals",
 }

@@ -182,7 +182,8 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
         action="append",
         metavar="FILE",
         help="score each row of a JSON Lines file or, with the extra [tables], of Parquet, CSV, "
-        "Arrow or TFRecord; the suffix tells the format, and - is standard input; repeatable",
+        "Arrow or TFRecord; it may be a folder, a quoted glob, a URI, or - for standard input; "
+        "repeatable",
     )
     rows.add_options(parser)
     add(

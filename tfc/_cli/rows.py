@@ -3,21 +3,24 @@
 import argparse
 import csv
 import io
+import json
+import re
 import shlex
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfc._data.files import SUFFIXES, WRITTEN, FileOptions, format_of, is_table
+from tfc._data.files import CODECS, JSON_SUFFIXES, READ, SUFFIXES, WRITTEN, FileOptions, is_table
 
 if TYPE_CHECKING:
     from tfc._data.selection import Chosen
     from tfc._runtime.signature import Runner
 
-OPTIONS = ("keep", "column", *FileOptions._fields)
+OPTIONS = ("keep", "column", "on_error", "pixel_range", *FileOptions._fields)
 
-_JSON_SUFFIXES = ("", ".json", ".jsonl", ".ndjson", ".txt")
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip", ".lz4")
+_JSON_SUFFIXES = ("", ".txt", *JSON_SUFFIXES)
+_COMPRESSED = (".zip", *CODECS)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -32,10 +35,37 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         ("--binary", "OUTPUT", "a string output that is not text"),
     ]:
         add(option, metavar=metavar, help=f"{summary}; repeatable", action="append", default=[])
-    add("--rows-format", choices=(*WRITTEN, "tfrecord"), help="read this, whatever the suffix")
+    add(
+        "--rows-format",
+        choices=READ,
+        help="read this, whatever the suffix; files has a row for each file",
+    )
     add("--output-format", choices=WRITTEN, help="write this, whatever the suffix")
     add("--decimal-comma", action="store_true", help="read 1,5 in a CSV file as one and a half")
     add("--allow-totals", action="store_true", help="score rows that look like totals, as data")
+    add(
+        "--on-error",
+        choices=("stop", "keep"),
+        help="stop at a bad row (the default), or keep it, with null outputs and a column `error`",
+    )
+    add(
+        "--pixel-range",
+        type=_pair,
+        metavar="LOW,HIGH",
+        help="the values of black and white, for encoded images that feed an input of floats",
+    )
+    # argparse would take -1,1 for an option, and has no public way to say otherwise.
+    vars(parser)["_negative_number_matcher"] = re.compile(r"-\.?\d")
+
+
+def _pair(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected two numbers such as 0,1, not {text!r}"
+        ) from None
+    return low, high
 
 
 def wrong_output(args: argparse.Namespace) -> str | None:
@@ -63,14 +93,23 @@ def run_rows(runner: "Runner", shared: Mapping[str, Any], args: argparse.Namespa
     from tfc._data.files.job import score_files
     from tfc._data.selection import Selection
 
-    for rows in args.rows:
-        kind = args.rows_format or format_of(rows)
-        if kind != "tfrecord" and rows.lower().endswith(".gz"):
-            raise ValueError(f"{rows} is gzipped; pipe it through zcat, with --rows-format {kind}")
     keep = [name for names in args.keep for name in _names(names)]
-    selection = Selection(runner, keep, _chosen(args.column, runner), shared, _as_options)
+    selection = Selection(
+        runner,
+        keep,
+        _chosen(args.column, runner),
+        shared,
+        _as_options,
+        on_error=args.on_error or "stop",
+        pixel_range=args.pixel_range,
+    )
     options = FileOptions._make(getattr(args, name) for name in FileOptions._fields)
-    score_files(selection, args.rows, args.output, options)
+    rows, bad, cause = score_files(selection, args.rows, args.output, options)
+    if selection.keeps_bad_rows:
+        first = (
+            f" The first: {json.dumps(cause.splitlines()[0], ensure_ascii=False)}" if bad else ""
+        )
+        print(f"Bad rows: {bad} of {rows}.{first}", file=sys.stderr)
 
 
 def _names(text: str) -> list[str]:

@@ -8,8 +8,8 @@ from tfc._cli.input_options import read_inputs
 from tfc._cli.rows import run_rows
 from tfc._cli.running import open_model, open_runner
 from tfc._data import json_results
-from tfc._data.files import npz, path_of
-from tfc._data.files.destination import open_destination
+from tfc._data.files import npz
+from tfc._data.files.destination import Destination
 from tfc._formats.dtypes import Kind, kind_of
 
 
@@ -35,9 +35,9 @@ def main(args: argparse.Namespace) -> None:
 
 
 def _run_once(run: Callable[[], Mapping[str, Any]], args: argparse.Namespace) -> None:
-    with open_destination(output := path_of(args.output)) as file:
+    with (output := Destination(args.output)).file() as file:
         results = run()
-        if output and output.suffix.lower() == ".npz":
+        if output.suffix == ".npz":
             npz.write_npz(file, results)
         else:
             file.write(json_results.whole(results))

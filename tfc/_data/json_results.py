@@ -32,7 +32,7 @@ _MOST_AXES = 32
 
 def whole(results: Mapping[str, Any]) -> bytes:
     """Return a line with one object of all the results."""
-    return _lines({name: [value_text(value)] for name, value in results.items()}, 1)
+    return lines({name: [value_text(value)] for name, value in results.items()}, 1)
 
 
 def by_row(
@@ -40,13 +40,15 @@ def by_row(
     row_count: int,
     whole: Container[str] = (),
     kept: Mapping[str, list[str]] | None = None,
+    last: Mapping[str, list[str]] | None = None,
 ) -> Iterator[bytes]:
     """Yield, in pieces, a line for each index of the results' first axis.
 
-    A lone row gets those in `whole`. Each line starts with the texts of the `kept` columns.
+    A lone row gets those in `whole`. The texts in `kept` start each line, and `last` end it.
     """
     if row_count > 1:
-        yield _lines({**(kept or {}), **{k: row_texts(v) for k, v in results.items()}}, row_count)
+        texts = {name: row_texts(value) for name, value in results.items()}
+        yield lines({**(kept or {}), **texts, **(last or {})}, row_count)
         return
     members: dict[str, Iterable[str]] = dict(kept or {})
     for name, value in results.items():
@@ -56,6 +58,7 @@ def by_row(
             members[name] = (
                 row_texts(value) if isinstance(value, SparseTensor) else _pieces(value[0])
             )
+    members.update(last or {})
     yield b"{"
     for index, (name, pieces) in enumerate(members.items()):
         yield f"{', ' * bool(index)}{_quote(name)}: ".encode()
@@ -96,7 +99,7 @@ def text_of(value: object) -> str:
     return _quote(str(value))
 
 
-def _lines(columns: Mapping[str, list[str]], row_count: int) -> bytes:
+def lines(columns: Mapping[str, list[str]], row_count: int) -> bytes:
     if len(columns) != 1:
         return ("\n".join(object_texts(columns) if columns else ["{}"] * row_count) + "\n").encode()
     ((name, texts),) = columns.items()

@@ -1,23 +1,35 @@
-"""Whether rows may share a run of a signature: only if the graph proves that they stay apart."""
+"""Whether rows may share a run of a signature: if the graph proves that they stay apart.
+
+Where the graph cannot tell, a table's rows are run both ways and compared.
+"""
 
 import functools
 import logging
 from collections.abc import Collection, Mapping
+from typing import Any, Literal, TypeAlias
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from tfc._data.stacking import takes_any_batch
 from tfc._formats.description import TensorSpec
+from tfc._formats.dtypes import Kind, kind_of
 from tfc._runtime.graph import Graph
 from tfc._runtime.graph.operation import raw_graph
 from tfc._runtime.graph.separate_rows import Obstacle, RowProof
-from tfc._runtime.signature import Runner
+from tfc._runtime.signature import Results, Runner
+from tfc._runtime.tensor.composites import RaggedTensor, SparseTensor
+
+Verdict: TypeAlias = Literal["together", "checked", "apart"]
 
 log = logging.getLogger("tfc.batching")
 
 _MOST_SHAPES = 1024
 _APART = "the signature %r is not batched, since %s"
-_UNPROVEN = _APART + ". If you know that its rows stay apart, give a batch size"
-_ON_TRUST = "the signature %r is batched on your word, as you gave a batch size, although %s"
+_TRIED = "the signature %r is batched while rows that also run alone agree, since %s"
+_DISPROVED = "a row's result alone differs from its result in a batch"
+_ROUNDING = {2: 1e-2, 4: 1e-5, 8: 1e-12}
+"""By the bytes of a float, how far a kernel may differ between one size of batch and another."""
 
 _known: "WeakKeyDictionary[Graph, dict[object, Mixing]]" = WeakKeyDictionary()
 _logged: "WeakKeyDictionary[Graph, set[tuple[str, str, str]]]" = WeakKeyDictionary()
@@ -37,7 +49,7 @@ class Mixing:
         joined: Collection[str],
         outputs: Mapping[str, TensorSpec],
     ) -> None:
-        self._name = runner.spec.name
+        self._name, self._is_disproved = runner.spec.name, False
         self._joined = {name: name in joined for name in inputs}
         self._logged = _logged.setdefault(runner.graph, set())
         proof = RowProof(raw_graph(runner.graph), [*inputs.values()], outputs)
@@ -60,31 +72,66 @@ class Mixing:
         """Tell whether no rows may share a run, whatever their shapes."""
         return not self._by_shapes and self._report(self._general)
 
-    def mixes(self, feeds: Mapping[str, object], is_vouched_for: bool | None = None) -> bool:
-        """Tell whether rows of the shapes in `feeds` must run apart.
+    def mixes(self, feeds: Mapping[str, object]) -> bool:
+        """Tell whether the graph fails to prove that rows of the shapes in `feeds` stay apart."""
+        return self._report(self._obstacle(feeds))
 
-        If the user has vouched for them, they must only where the graph shows that they meet.
-        That is None where the user has no way to.
-        """
+    def verdict(self, feeds: Mapping[str, object], may_rerun: bool) -> Verdict:
+        """Tell how to run such rows, for a caller that can check a batch if it `may_rerun` rows."""
+        if (obstacle := self._obstacle(feeds)) is None:
+            return "together"
+        if self._is_disproved:
+            return "apart"
+        if obstacle.is_sure or not may_rerun:
+            self._report(obstacle)
+            return "apart"
+        self._report(obstacle, _TRIED)
+        return "checked"
+
+    def disprove(self) -> None:
+        """Note that a check has failed, so no unproven rows share a run again."""
+        self._is_disproved = True
+        self._report(Obstacle(_DISPROVED))
+
+    def _obstacle(self, feeds: Mapping[str, object]) -> Obstacle | None:
         if not self._by_shapes:
-            return self._report(self._general, is_vouched_for)
+            return self._general
         shapes = []
         for name, is_joined in self._joined.items():
             shape = getattr(feeds[name], "shape", None)
             shapes.append((None, *shape[1:]) if is_joined and shape else shape)
-        return self._report(self._by_shapes(tuple(shapes)), is_vouched_for)
+        return self._by_shapes(tuple(shapes))
 
-    def _report(self, obstacle: Obstacle | None, is_vouched_for: bool | None = None) -> bool:
-        if obstacle is None:
-            return False
-        mixes = obstacle.is_sure or not is_vouched_for
-        may_vouch = is_vouched_for is not None and not obstacle.is_sure
-        text = (_UNPROVEN if mixes else _ON_TRUST) if may_vouch else _APART
-        line = text, self._name, obstacle.reason
-        if line not in self._logged:
+    def _report(self, obstacle: Obstacle | None, text: str = _APART) -> bool:
+        if obstacle and (line := (text, self._name, obstacle.reason)) not in self._logged:
             self._logged.add(line)
             log.warning(*line)
-        return mixes
+        return obstacle is not None
+
+
+def agree(alone: Results, together: Results, row: int, count: int, names: Collection[str]) -> bool:
+    """Tell whether a `row` has the outputs `names` alone that it has in a batch of `count`."""
+    return all(
+        getattr(together[name], "shape", ())[:1] == (count,)
+        and _is_same(alone[name], together[name][row : row + 1])
+        for name in names
+    )
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    if isinstance(one, RaggedTensor):
+        return _is_same(one.row_splits, other.row_splits) and _is_same(one.values, other.values)
+    if one.shape != other.shape:
+        return False
+    if isinstance(one, SparseTensor):
+        return _is_same(one.indices, other.indices) and _is_same(one.values, other.values)
+    ours, theirs = one.numpy(), other.numpy()
+    if kind_of(one.dtype) not in (Kind.REAL, Kind.COMPLEX):
+        return bool(np.array_equal(ours, theirs))
+    share = _ROUNDING.get(ours.real.itemsize, 0)
+    ours, theirs = ours.astype(np.complex128), theirs.astype(np.complex128)
+    slack = share * np.abs(ours[np.isfinite(ours)]).max(initial=0)
+    return bool(np.allclose(ours, theirs, rtol=0, atol=slack, equal_nan=True))
 
 
 def mixing_of(runner: Runner, names: Collection[str], joined: Collection[str]) -> Mixing:

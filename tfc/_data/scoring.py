@@ -25,7 +25,7 @@ from tfc._data.columns import (
     naming_column,
 )
 from tfc._data.images import Decoder
-from tfc._data.mixing import mixing_of
+from tfc._data.mixing import Verdict, agree, mixing_of
 from tfc._data.selection import Bindings, Selection
 from tfc._data.stacking import batch_size_of, fixed_batch_size, takes_any_batch
 from tfc._formats.description import TensorSpec
@@ -35,6 +35,8 @@ from tfc._runtime.tensor import Tensor
 
 FEW_ROWS, SOME_ROWS, MOST_ROWS = 256, 1024, 8192
 _USUAL_BATCH_BYTES = 2 << 20
+_FIRST_CHECKS, _LATER_CHECKS = 64, 4
+"""How many rows of a batch also run alone, where the graph cannot tell if they stay apart."""
 _NOT_RUN_AGAIN = "\nThe model may change its state, so these rows were not run again one by one."
 _NO_ROWS_FAULT = (
     errors.AbortedError,
@@ -103,8 +105,8 @@ class _Batch(NamedTuple):
     """The number of rows that the inputs insist on, if they do."""
     joined: Sequence[str] = ()
     """The inputs that have an item for each row."""
-    mixes: bool = False
-    """Whether the rows might affect each other, and so must run apart."""
+    verdict: Verdict = "together"
+    """How to run the rows, which may affect each other."""
 
     def cut(self, size: int) -> Iterator["_Batch"]:
         """Yield `size` rows at a time. That costs far less than to encode them again."""
@@ -129,8 +131,7 @@ def in_whole_runs(size: int, specs: Iterable[TensorSpec]) -> int:
 class Scorer:
     """Runs the chunks of any source, whose columns feed the inputs as `bindings` say.
 
-    A `batch_size` is the user's own, and so vouches for rows that the graph cannot prove apart.
-    Without one, a batch has the `usual_size`, or less if its rows are large.
+    Without a `batch_size`, a batch has the `usual_size`, or less if its rows are large.
     """
 
     def __init__(
@@ -142,6 +143,8 @@ class Scorer:
         bad_rows: BadRows | None = None,
     ) -> None:
         self._bad_rows = bad_rows or BadRows()
+        self._has_effects = selection.runner.has_effects
+        self._checks = _FIRST_CHECKS
         self._decoder = Decoder(selection, bindings)
         self._runner, self._keep, self._shared = selection.runner, selection.keep, selection.shared
         self._bindings, self._is_size_given = bindings, batch_size is not None
@@ -171,7 +174,10 @@ class Scorer:
             is_plain = False
             for batch in list(self._batches(chunk, rows, None)):
                 assert isinstance(batch, _Batch)
-                for each in batch.cut(1) if batch.mixes else [batch]:
+                if batch.verdict == "checked" and (checked := self._run_checked(batch)):
+                    yield checked
+                    continue
+                for each in [batch] if batch.verdict == "together" else batch.cut(1):
                     try:
                         results = self._runner.run(each.feeds)
                     except (*REFUSALS, errors.Error) as error:
@@ -192,7 +198,7 @@ class Scorer:
         size, are_kept = self._size_for(chunk), self._bad_rows.are_kept
         is_one_by_one = not all(map(takes_any_batch, self._runner.outputs.values()))
         # A batch that changes state cannot be run again, to tell its bad row from the others.
-        most = 1 if is_one_by_one or (are_kept and self._runner.has_effects) else None
+        most = 1 if is_one_by_one or (are_kept and self._has_effects) else None
 
         def runs(rows: range) -> Iterator[_Run]:
             for span in _around(rows, [row for row in unread if row in rows]):
@@ -229,11 +235,12 @@ class Scorer:
             raise RowError(rows, error).located(chunk.place) from None
 
     def _run(self, chunk: Chunk, batch: _Batch) -> Iterator[_Run]:
-        if batch.mixes:
+        results = self._run_checked(batch) if batch.verdict == "checked" else None
+        if results is None and batch.verdict != "together":
             yield from self._run_apart(chunk, batch)
             return
         try:
-            found = self._attempt(batch)
+            found = self._attempt(batch, results)
         except RowError as error:
             found = self._refused(chunk, error)
         if isinstance(found, _Run):
@@ -242,10 +249,29 @@ class Scorer:
         for smaller in batch.cut(found):
             yield from self._run(chunk, smaller)
 
-    def _attempt(self, batch: _Batch) -> _Run | int:
-        """Return the results, or the smaller number of rows to run again at a time."""
+    def _run_checked(self, batch: _Batch) -> Results | None:
+        """Run a batch, and some of its rows alone too. Return None if they fail or disagree."""
+        run, count = self._runner.run, len(batch.rows)
         try:
-            results = self._runner.run(batch.feeds)
+            together = run(batch.feeds)
+        except (*REFUSALS, errors.Error):
+            return None
+        outputs = [name for name, spec in self._runner.outputs.items() if takes_any_batch(spec)]
+        checks, self._checks = self._checks, _LATER_CHECKS
+        for row in {step * (count - 1) // (checks - 1) for step in range(checks)}:
+            try:
+                alone = run(batch.feeds | {n: batch.feeds[n][row : row + 1] for n in batch.joined})
+            except (*REFUSALS, errors.Error):
+                alone = None
+            if alone is None or not agree(alone, together, row, count, outputs):
+                self._mixing((*batch.joined,)).disprove()
+                return None
+        return together
+
+    def _attempt(self, batch: _Batch, results: Results | None) -> _Run | int:
+        """Run a batch that has no `results` yet. A number is the size of batch to try next."""
+        try:
+            results = results or self._runner.run(batch.feeds)
         except (*REFUSALS, errors.Error) as error:
             self._check_rerun(batch, error, has_run=isinstance(error, errors.Error))
             return (len(batch.rows) + 1) // 2
@@ -288,7 +314,7 @@ class Scorer:
         """Raise unless the rows of `batch` can be run again in smaller batches."""
         if len(batch.rows) == 1 or batch.fixed_size:
             raise RowError(batch.rows, cause) from None
-        if has_run and self._runner.has_effects:
+        if has_run and self._has_effects:
             cause = restated(cause, after=_NOT_RUN_AGAIN, hint="rows_alone")
             raise RowError(batch.rows, cause) from None
 
@@ -369,9 +395,10 @@ class Scorer:
                 feeds[name] = stacking.for_each_row(value, self._described[name].spec, len(rows))
             if feeds[name] is not value:
                 joined.append(name)
-        may_mix = len(rows) > 1 and not fixed
-        mixes = may_mix and self._mixing((*joined,)).mixes(feeds, self._is_size_given)
-        return _Batch(rows, feeds, bool(stacked), fixed, joined, mixes)
+        verdict: Verdict = "together"
+        if len(rows) > 1 and not fixed:
+            verdict = self._mixing((*joined,)).verdict(feeds, not self._has_effects)
+        return _Batch(rows, feeds, bool(stacked), fixed, joined, verdict)
 
 
 def _around(rows: range, lone: Iterable[int]) -> list[range]:

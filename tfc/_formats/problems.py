@@ -27,6 +27,7 @@ Hint: TypeAlias = Literal[
     "python_callback",
     "real_data",
     "rows_alone",
+    "rows_format",
     "tags",
     "totals",
     "unset_variable",
@@ -55,6 +56,7 @@ IN_PYTHON: Wordings = {
     ),
     "real_data": "The model may need real data; give a sample.",
     "rows_alone": "A batch size of 1 runs each alone.",
+    "rows_format": "name the format",
     "tags": "choose one with tags=",
     "totals": "Delete it or, if it is data, pass allow_totals=True",
     "unset_variable": (

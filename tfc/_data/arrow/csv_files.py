@@ -7,11 +7,14 @@ import csv
 import functools
 import io
 import itertools
+import os
 import reprlib
-from collections.abc import Collection, Iterator
-from typing import IO
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfc._data.arrow.streams import Dialect, Piece, Stream
@@ -24,11 +27,17 @@ _SEPARATORS = ",;\t|"
 _HEAD_LINES = 100
 """How far down the header may be."""
 _NOT_UTF_8 = "not UTF-8 text; save the file as CSV in UTF-8"
+_UNREAD: list[str] = []
+"""The record that could not be parsed."""
+_GAP = f"\0{os.urandom(8).hex()}"
+"""Each cell of a bad row, which must be text until totals have been looked for."""
 _MARKS = pyarrow.csv.ConvertOptions()
 _WORDS = {*_MARKS.null_values, *_MARKS.true_values, *_MARKS.false_values, "None", "<NA>"}
 
 
-def read_csv(file: IO[bytes], name: str, likely: Collection[str], options: FileOptions) -> Stream:
+def read_csv(
+    file: IO[bytes], name: str, likely: Collection[str], options: FileOptions, bad_rows: BadRows
+) -> Stream:
     """Open a CSV file, whose header is the first row with the most of the `likely` names."""
     decimal_comma = options.decimal_comma
     csv.field_size_limit(MAX_LINE_BYTES)
@@ -50,21 +59,20 @@ def read_csv(file: IO[bytes], name: str, likely: Collection[str], options: FileO
         raise Place([skipped], name).refusal(with_fields(headless, hint="pick_columns"))
 
     def read(columns: list[str], size: int) -> Iterator[Piece]:
-        records = csv.reader(
-            itertools.chain(head, lines),
-            delimiter=separator,
-            skipinitialspace=is_spaced,
-            strict=True,
+        parse = functools.partial(
+            csv.reader, delimiter=separator, skipinitialspace=is_spaced, strict=True
         )
-        places = {column: header.index(column) for column in columns}
-        groups = _groups(records, skipped, size, lines)
+        texts = itertools.chain(head, lines)
+        records = _recovering(texts, parse, name, bad_rows) if bad_rows.are_kept else parse(texts)
+        positions = {column: at for at, column in enumerate(header)}
+        places = {column: positions[column] for column in columns}
+        groups = _groups(records, skipped, size, lines, bad_rows)
         if not options.allow_totals:
             watched = {*range(len(header))[:WATCHED_COLUMNS], *[*places.values()][:WATCHED_COLUMNS]}
-            groups = Totals(sorted(watched), Place([], name), BadRows(), decimal_comma).refusing(
-                groups
-            )
+            totals = Totals(sorted(watched), Place([], name), bad_rows, decimal_comma)
+            groups = totals.refusing(groups)
         for group in groups:
-            piece = functools.partial(_piece, group, places, name)
+            piece = functools.partial(_piece, group, places, name, bad_rows)
             yield from in_halves(piece, range(len(group.numbers)))
 
     named = list(filter(None, header))
@@ -148,8 +156,40 @@ def _names(cells: list[str], likely: Collection[str]) -> list[str]:
     return [name if name in likely else meant.get(_folded(name), name) for name in names]
 
 
+def _recovering(
+    lines: Iterator[str], parse: Callable[[Iterator[str]], Any], file: str, bad_rows: BadRows
+) -> Iterator[list[str]]:
+    """Yield the records. Where quotes go wrong, only the first line is bad, and not all it took."""
+    taken: list[str] = []
+    again: deque[str] = deque()
+
+    def feed() -> Iterator[str]:
+        while line := again.popleft() if again else next(lines, ""):
+            taken.append(line)
+            yield line
+
+    number = 0
+    while True:
+        try:
+            for record in parse(feed()):
+                taken.clear()
+                number += 1
+                yield record
+            return
+        except csv.Error as error:
+            number += 1
+            bad_rows.refuse(Place([number], file), _unclosed(error))
+            again.extendleft(reversed(taken[1:]))
+            taken.clear()
+            yield _UNREAD
+
+
+def _unclosed(error: csv.Error) -> ValueError:
+    return ValueError(f"a quoted cell is not closed where it should be ({error})")
+
+
 def _groups(
-    records: Iterator[list[str]], skipped: int, size: int, lines: _Lines
+    records: Iterator[list[str]], skipped: int, size: int, lines: _Lines, bad_rows: BadRows
 ) -> Iterator[Cells]:
     """Yield the rows below the header that are not empty, numbered as a spreadsheet does."""
     numbers: list[int] = []
@@ -161,16 +201,19 @@ def _groups(
             header, number = next(records), number + 1
         width = len(header)
         for number, row in enumerate(records, skipped + 1):
-            is_usual = len(row) == width and row != header and (row[0].strip() or row[-1].strip())
-            if is_usual or _is_data(row, header, number, lines.name):
-                numbers.append(number)
-                group.append(row)
-                if len(group) == size or lines.characters > full:
-                    yield Cells(numbers, list(zip(*group, strict=False)))
-                    numbers, group, full = [], [], lines.characters + FULL_BATCH_BYTES
+            if not (len(row) == width and row != header and (row[0].strip() or row[-1].strip())):
+                if row is not _UNREAD and not _is_data(row, width):
+                    continue
+                if problem := _problem_in(row, header):
+                    bad_rows.refuse(Place([number], lines.name), problem)
+                    row = [_GAP] * width
+            numbers.append(number)
+            group.append(row)
+            if len(group) == size or lines.characters > full:
+                yield Cells(numbers, list(zip(*group, strict=False)))
+                numbers, group, full = [], [], lines.characters + FULL_BATCH_BYTES
     except csv.Error as error:
-        unclosed = ValueError(f"a quoted cell is not closed where it should be ({error})")
-        failure = Place([number + 1], lines.name).refusal(unclosed)
+        failure = Place([number + 1], lines.name).refusal(_unclosed(error))
     except ValueError as error:
         failure = error
     if group:  # The rows before a bad one still get their results.
@@ -179,28 +222,36 @@ def _groups(
         raise failure
 
 
-def _is_data(row: list[str], header: list[str], number: int, file: str) -> bool:
-    """Tell a row that holds something from an empty one, and refuse one that does not fit."""
+def _is_data(row: list[str], width: int) -> bool:
+    """In a file of one column, a pair of quotes is the only way to write empty text."""
+    return any(map(str.strip, row)) or (width == 1 and row == [""])
+
+
+def _problem_in(row: list[str], header: list[str]) -> ValueError | None:
     width = len(header)
     if row == header and width > 1:
-        again = with_fields(ValueError("the header is here again"), hint="each_file")
-        raise Place([number], file).refusal(again)
-    # In a file of one column, a pair of quotes is the only way to write empty text.
-    if not (any(map(str.strip, row)) or (width == 1 and row == [""])):
-        return False
+        return with_fields(ValueError("the header is here again"), hint="each_file")
     if len(row) < width or any(row[width:]):
-        misfit = ValueError(f"the header has {width} cells, but this row {len(row)}")
-        raise Place([number], file).refusal(misfit)
-    return True
+        return ValueError(f"the header has {width} cells, but this row {len(row)}")
+    return None
 
 
-def _piece(group: Cells, places: dict[str, int], file: str, rows: range) -> Piece:
+def _piece(
+    group: Cells, places: dict[str, int], file: str, bad_rows: BadRows, rows: range
+) -> Piece:
     place, columns = Place(group.numbers, file).of(rows), {}
     for name, at in places.items():
+        cells = group.columns[at][rows.start : rows.stop]
         try:
-            columns[name] = pa.array(group.columns[at][rows.start : rows.stop], pa.string())
+            column = pa.array(cells, pa.string())
         except UnicodeError:
-            raise place.refusal(ValueError(_NOT_UTF_8), f"column {name!r}") from None
+            if len(rows) > 1:
+                raise
+            bad_rows.refuse(place, ValueError(_NOT_UTF_8), f"column {name!r}")
+            column = pa.nulls(1, pa.string())
+        if bad_rows.are_kept and pc.any(is_gap := pc.equal(column, _GAP)).as_py():
+            column = pc.if_else(is_gap, None, column)
+        columns[name] = column
     return Piece(pa.table(columns), place)
 
 

@@ -8,7 +8,7 @@ import contextlib
 import decimal
 import math
 import reprlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -166,26 +166,23 @@ def _is_unchanged(given: Any, stored: Any) -> bool:
     return bool(given == stored) and isinstance(given, bool) == isinstance(stored, bool)
 
 
-def far_columns(
-    files: Iterable[Any], columns: Collection[str], open_file: Callable[[Any], Any] = pa.OSFile
-) -> set[str]:
+def far_columns(sources: Iterable[Any], columns: Collection[str]) -> set[str]:
     """Return those of `columns` that must be read as microseconds, and lose nothing by it."""
     far, fine = set(), set()
-    for file in files if columns else ():
-        with open_file(file) as source:
-            nano = pq.ParquetFile(source)
-            micro = pq.ParquetFile(source, metadata=nano.metadata, coerce_int96_timestamp_unit="us")
-            for one, other in zip(nano.schema_arrow, micro.schema_arrow, strict=True):
-                if one.name not in columns or one.type == other.type:
-                    continue
-                reads = (_timestamps_of(parquet, one.name) for parquet in (nano, micro))
-                for wrapped, cut in zip(*reads, strict=True):
-                    if wrapped.type != cut.type:
-                        counts = cut.cast(pa.int64()).to_numpy()
-                        if (np.abs(counts) > _MOST_MICROSECONDS).any():
-                            far.add(one.name)
-                        if (counts * 1000 != wrapped.cast(pa.int64()).to_numpy()).any():
-                            fine.add(one.name)
+    for source in sources if columns else ():
+        nano = pq.ParquetFile(source)
+        micro = pq.ParquetFile(source, metadata=nano.metadata, coerce_int96_timestamp_unit="us")
+        for one, other in zip(nano.schema_arrow, micro.schema_arrow, strict=True):
+            if one.name not in columns or one.type == other.type:
+                continue
+            reads = (_timestamps_of(parquet, one.name) for parquet in (nano, micro))
+            for wrapped, cut in zip(*reads, strict=True):
+                if wrapped.type != cut.type:
+                    counts = cut.cast(pa.int64()).to_numpy()
+                    if (np.abs(counts) > _MOST_MICROSECONDS).any():
+                        far.add(one.name)
+                    if (counts * 1000 != wrapped.cast(pa.int64()).to_numpy()).any():
+                        fine.add(one.name)
     if both := far & fine:
         raise ValueError(
             f"the kept column {min(both)!r} has both nanoseconds and dates outside the years 1677 "
@@ -196,6 +193,7 @@ def far_columns(
 
 def in_nanoseconds(schema: pa.Schema, columns: Collection[str]) -> set[str]:
     """Return those of `columns` that may have been INT96."""
+    columns = set(columns)
     return {f.name for f in schema if f.name in columns and "timestamp[ns" in str(f.type)}
 
 
@@ -205,7 +203,7 @@ def _check_dataset(dataset: Any, columns: Collection[str]) -> None:
     if getattr(options, "coerce_int96_timestamp_unit", None) != "ns" or not dataset.filesystem:
         return
     suspects = in_nanoseconds(dataset.schema, columns)
-    if far := far_columns(dataset.files, suspects, dataset.filesystem.open_input_file):
+    if far := far_columns(map(dataset.filesystem.open_input_file, dataset.files), suspects):
         raise ValueError(
             f"the kept column {min(far)!r} has dates outside the years 1677 to 2262, which this "
             "data set reads wrongly. Open it with "

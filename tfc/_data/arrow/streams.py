@@ -243,8 +243,7 @@ class Stream(NamedTuple):
         self._check_stored(selection.keep)
         # That is the index which pandas stores for want of a name.
         names = [name for name in self.schema.names if not name.startswith("__index_level_")]
-        numbers = {field.name for field in self.schema if tensors.is_number(field.type)}
-        bindings = selection.bind(names, ((numbers | self.dialect.text) - self.labels).__contains__)
+        bindings = selection.bind(names, self._holds_numbers)
         for binding in bindings.values():
             for file, header in self.headers() if binding.features else ():
                 try:
@@ -256,6 +255,27 @@ class Stream(NamedTuple):
         scorer = Scorer(selection, bindings, batch_size, usual_size, bad_rows)
         pieces = self.read(selection.needed(bindings), scorer.size)
         return scorer, (ArrowChunk(*piece, self.dialect) for piece in pieces)
+
+    def in_partition(self, values: Mapping[str, str | None]) -> "Stream":
+        """Add a column of text for each of `values`, unless the file has one of that name."""
+        if not (values := {k: v for k, v in values.items() if k not in self.schema.names}):
+            return self
+
+        def read(columns: list[str], size: int) -> Iterator[Piece]:
+            stored = [name for name in columns if name not in values]
+            for table, place in self.read(stored or self.schema.names[:1], size):
+                for name in values.keys() & columns:
+                    text = pa.scalar(values[name], pa.string())
+                    table = table.append_column(name, pa.repeat(text, len(table)))
+                yield Piece(table, place)
+
+        fields = [*self.schema, *((name, pa.string()) for name in values)]
+        return self._replace(
+            schema=pa.schema(fields, self.schema.metadata),
+            read=read,
+            dialect=self.dialect._replace(text=self.dialect.text.union(values)),
+            labels=self.labels.union(values),
+        )
 
     def first_columns(self) -> tuple[Any, Place | None]:
         """Read the first plain columns, to look for totals in, unless they have too many rows."""
@@ -271,6 +291,11 @@ class Stream(NamedTuple):
 
     def fields(self, names: Iterable[str]) -> list[Any]:
         return [self.schema.field(name) for name in names]
+
+    def _holds_numbers(self, name: str) -> bool:
+        fields = map(self.schema.field, self.schema.get_all_field_indices(name))
+        is_number = name in self.dialect.text or any(tensors.is_number(f.type) for f in fields)
+        return is_number and name not in self.labels
 
     def _check_stored(self, keep: Collection[str]) -> None:
         """Refuse to keep a range index, which pandas stores as a note that a sort outdates."""

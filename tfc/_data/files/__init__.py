@@ -4,10 +4,11 @@ The formats that need pyarrow are read and written in `tfc._data.arrow`.
 """
 
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import PurePath
 from typing import NamedTuple
 
 WRITTEN = ("jsonl", "parquet", "csv", "tsv", "arrow")
+READ = (*WRITTEN, "tfrecord", "files")
 SUFFIXES = {
     ".parquet": "parquet",
     ".pq": "parquet",
@@ -19,6 +20,19 @@ SUFFIXES = {
     ".ipc": "arrow",
     ".tfrecord": "tfrecord",
     ".tfrecords": "tfrecord",
+}
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+CODECS = {
+    ".gz": "gzip",
+    ".gzip": "gzip",
+    ".bz2": "bz2",
+    ".xz": "xz",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".lz4": "lz4",
+    ".zlib": "zlib",
+    ".zz": "zlib",
+    ".deflate": "zlib",
 }
 
 
@@ -33,24 +47,16 @@ class FileOptions(NamedTuple):
     allow_totals: bool = False
 
 
-def format_of(name: str) -> str:
-    """Return the format of a file: Parquet for a folder, and JSON Lines for an unknown suffix."""
-    if name != "-" and (name.endswith("/") or Path(name).is_dir()):
-        return "parquet"
-    for suffix in reversed(Path(name.lower()).suffixes[-2:]):
-        # TensorFlow's shards are named like train.tfrecord-00000-of-00004.
-        if found := SUFFIXES.get(suffix.partition("-")[0]):
-            return found
-        if suffix != ".gz":
-            break
-    return "jsonl"
+def suffix_of(name: str) -> str:
+    return PurePath(name).suffix.lower()
+
+
+def format_of(name: str) -> str | None:
+    """Return the format that a file's suffix tells, before any suffix of compression."""
+    suffix = suffix_of(PurePath(name).stem if suffix_of(name) in CODECS else name)
+    suffix = suffix.partition("-")[0]  # As in train.tfrecord-00000-of-00004.
+    return "jsonl" if suffix in JSON_SUFFIXES else SUFFIXES.get(suffix)
 
 
 def is_table(name: str) -> bool:
-    return Path(name).suffix.lower() in SUFFIXES
-
-
-def path_of(output: str | None) -> Path | None:
-    """Return the path that `output` names, or None for standard output."""
-    # /dev/stdout may lead to a file that the shell is appending to, which must not be replaced.
-    return None if output in (None, "-", "/dev/stdout") else Path(output or "")
+    return suffix_of(name) in SUFFIXES

@@ -4,18 +4,19 @@ Lines are read in batches, in bounded memory, without waiting on a slow writer.
 """
 
 import functools
+import io
 import itertools
-import os
 import select
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
-from typing import IO, Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, TypeAlias, cast
 
 from tfc._data import json_results, json_text, json_values
-from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, Chunk, Place
+from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, BadRows, Chunk, Place
 from tfc._data.files.destination import Writer, write_lines
-from tfc._data.scoring import FEW_ROWS, Part, Scorer, in_whole_runs
-from tfc._data.selection import Selection
+from tfc._data.files.sources import Source
+from tfc._data.scoring import FEW_ROWS, Part, Scorer, cause_of, in_whole_runs
+from tfc._data.selection import ERROR_COLUMN, Selection
 from tfc._data.totals import WATCHED_COLUMNS
 from tfc._formats.description import TensorSpec
 from tfc._formats.problems import REFUSALS, restated
@@ -33,55 +34,72 @@ _ONE_A_LINE = ". Each row is one whole JSON value, and ends with a line feed."
 
 
 class LineReader:
-    """Parses the lines of the file `name`, and binds each run of rows with the same keys."""
+    """Parses the lines of a file, and binds each run of rows with the same keys."""
 
-    def __init__(self, selection: Selection, name: str | None, batch_size: int | None) -> None:
-        self._selection, self._name, self._batch_size = selection, name, batch_size
+    def __init__(
+        self, selection: Selection, source: Source, batch_size: int | None, bad_rows: BadRows
+    ) -> None:
+        self._selection, self._batch_size, self._bad_rows = selection, batch_size, bad_rows
+        self._name = None if source.where is None else source.name
         self._size = in_whole_runs(batch_size or FEW_ROWS, selection.open_inputs().values())
         self._bindings = functools.lru_cache(maxsize=64)(selection.bind_keys)
         self._scorer = functools.lru_cache(maxsize=64)(self._new_scorer)
+        likely = selection.likely_names() if source.partitions else ()
+        self._partitions = {key: text for key, text in source.partitions if key in likely}
 
     def blocks(self, file: IO[bytes]) -> Iterator[Iterator[Part]]:
         """Read some lines at each step. They are parsed as they run, since objects are larger."""
         size = self._size * _BATCHES_A_BLOCK
-        return map(self._parts, read_batches(file.fileno(), size, self._name))
+        return map(self._parts, read_batches(file, size, self._name, self._bad_rows))
 
     def _parts(self, lines: list[_Line]) -> Iterator[Part]:
         for start in range(0, len(lines), self._size):
             for keys, chunk in self._chunks(lines[start : start + self._size]):
                 try:
-                    scorer = self._scorer(keys)
+                    scorer = None if keys is None else self._scorer(keys)
                 except REFUSALS as error:
-                    raise chunk.place.of(range(1)).refusal(error) from None
-                yield from scorer.parts(chunk)
+                    for row in chunk.rows:
+                        self._bad_rows.refuse(chunk.place.of(range(row, row + 1)), error)
+                    scorer = None
+                yield from scorer.parts(chunk) if scorer else [self._all_bad(chunk)]
+
+    def _all_bad(self, chunk: Chunk) -> Part:
+        causes = self._bad_rows.take(chunk.place)
+        kept = {name: chunk.kept(name, chunk.rows) for name in self._selection.keep}
+        return Part(chunk.place, kept, {}, faults={k: cause_of(v) for k, v in causes.items()})
 
     def _new_scorer(self, keys: tuple[str, ...]) -> Scorer:
-        return Scorer(self._selection, self._bindings(keys), self._batch_size, FEW_ROWS)
+        bindings = self._bindings(keys)
+        return Scorer(self._selection, bindings, self._batch_size, FEW_ROWS, self._bad_rows)
 
-    def _chunks(self, lines: list[_Line]) -> Iterator[tuple[tuple[str, ...], Chunk]]:
-        """Yield the rows up to the first line that is not one, and then raise."""
-        place = Place([number for number, _ in lines], self._name, "line")
-        texts, rows, failure = [text for _, text in lines], [], None
-        is_long = max(map(len, texts)) > json_text.LONG_BYTES
-        values = map(self._parse, texts) if is_long else json_text.parse_each(texts, self._parse)
-        try:
-            for value in values:
-                rows.append(self._row(value))
-        except REFUSALS as error:
-            rule = _ONE_A_LINE if isinstance(error, json_text.NotJSONError) else ""
-            failure = place.of(range(len(rows), len(rows) + 1)).refusal(restated(error, after=rule))
-        stop = 0
-        for keys, group in itertools.groupby(rows, dict.keys):
-            alike = list(group)
-            start, stop = stop, stop + len(alike)
-            part = place.of(range(start, stop))
-            yield tuple(keys), _LineChunk(part, alike, texts[start:stop], self._exact_row)
-        if failure:
-            raise failure
+    def _chunks(self, lines: list[_Line]) -> Iterator[tuple[tuple[str, ...] | None, Chunk]]:
+        """Yield each run of rows with its keys. A line that is no row has None, or raises."""
+        while lines:
+            place = Place([number for number, _ in lines], self._name, "line")
+            texts, rows, failure = [text for _, text in lines], [], None
+            is_long = max(map(len, texts)) > json_text.LONG_BYTES
+            parse = self._parse
+            try:
+                for value in map(parse, texts) if is_long else json_text.parse_each(texts, parse):
+                    rows.append(self._row(value))
+            except REFUSALS as error:
+                rule = _ONE_A_LINE if isinstance(error, json_text.NotJSONError) else ""
+                failure = restated(error, after=rule)
+            stop = 0
+            for keys, group in itertools.groupby(rows, dict.keys):
+                alike = list(group)
+                start, stop = stop, stop + len(alike)
+                part = place.of(range(start, stop))
+                yield tuple(keys), _LineChunk(part, alike, texts[start:stop], self._exact_row)
+            if failure:
+                self._bad_rows.refuse(part := place.of(range(stop, stop + 1)), failure)
+                yield None, _LineChunk(part, [{}], [b""], self._exact_row)
+            lines = lines[stop + 1 :]
 
     def _row(self, value: Any) -> _Row:
         is_named = json_values.holds_inputs(value, self._selection.runner)
-        return value if is_named else {self._only_input: value}
+        row = value if is_named else {self._only_input: value}
+        return self._partitions | row if self._partitions else row
 
     @functools.cached_property
     def _only_input(self) -> str:
@@ -120,7 +138,7 @@ class _LineChunk(Chunk):
         """Parse a row again if its value may hold -0, or a number that float64 would round."""
         values = []
         for index in rows:
-            value = self._parsed[index][name]
+            value = self._parsed[index].get(name)
             if not (isinstance(value, str | None) or (isinstance(value, int) and value)):
                 if index not in self._exact:
                     self._exact[index] = self._exact_row(self._texts[index])
@@ -129,18 +147,28 @@ class _LineChunk(Chunk):
         return values
 
 
-def read_batches(descriptor: int, size: int, file: str | None = None) -> Iterator[list[_Line]]:
+def read_batches(
+    file: IO[bytes], size: int, name: str | None = None, bad_rows: BadRows | None = None
+) -> Iterator[list[_Line]]:
     """Yield the lines that are not blank, up to `size` at a time."""
+    bad_rows = bad_rows or BadRows()
     waiting: list[_Line] = []
     unfinished = bytearray()
     number = waiting_bytes = 0
-    while chunk := os.read(descriptor, _CHUNK_BYTES):
+    is_skipping = False
+    while chunk := cast(io.BufferedIOBase, file).read1(_CHUNK_BYTES):
         *texts, rest = chunk.split(b"\n")
         if len(unfinished) + len(texts[0] if texts else rest) > MAX_LINE_BYTES:
             if waiting:
                 yield waiting
+            waiting, waiting_bytes, is_skipping = [], 0, True
             limit = f"the row is longer than the limit of {MAX_LINE_BYTES >> 20} MiB"
-            raise Place([number + 1], file, "line").refusal(ValueError(limit))
+            bad_rows.refuse(Place([number + 1], name, "line"), ValueError(limit))
+            unfinished[:] = b"?"  # This stands in for it, and is no JSON.
+        if is_skipping and not texts:
+            continue
+        if is_skipping:
+            texts[0], is_skipping = b"", False
         if texts:
             texts[0] = bytes(unfinished) + texts[0]
             unfinished.clear()
@@ -153,7 +181,7 @@ def read_batches(descriptor: int, size: int, file: str | None = None) -> Iterato
             yield from (waiting[start : start + size] for start in range(0, ready, size))
             waiting = waiting[ready:]
             waiting_bytes = sum(len(text) for _, text in waiting)
-        if waiting and (waiting_bytes >= FULL_BATCH_BYTES or not _has_more(descriptor)):
+        if waiting and (waiting_bytes >= FULL_BATCH_BYTES or not _has_more(file)):
             yield waiting
             waiting, waiting_bytes = [], 0
     if waiting := waiting + _numbered([bytes(unfinished)], number + 1):
@@ -166,8 +194,12 @@ def _numbered(texts: list[bytes], first: int) -> list[_Line]:
     return [line for line in enumerate(texts, first) if line[1].removeprefix(BOM_UTF8).strip()]
 
 
-def _has_more(descriptor: int) -> bool:
-    return bool(select.select([descriptor], [], [], _PATIENCE)[0])
+def _has_more(file: IO[bytes]) -> bool:
+    """Only a pipe may pause. What is unpacked or downloaded has no descriptor to ask."""
+    try:
+        return bool(select.select([file], [], [], _PATIENCE)[0])
+    except io.UnsupportedOperation:
+        return True
 
 
 def columns_in(text: bytes, name: str) -> tuple[dict[str, list[Any]], Place]:
@@ -180,13 +212,29 @@ def columns_in(text: bytes, name: str) -> tuple[dict[str, list[Any]], Place]:
 
 
 class LineWriter(Writer):
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], selection: Selection) -> None:
         self._file, self.is_terminal = file, file.isatty()
+        self._outputs, self._keeps_bad_rows = selection.runner.outputs, selection.keeps_bad_rows
 
     def write(self, part: Part) -> None:
         kept = {name: _texts(column) for name, column in part.kept.items()}
-        write_lines(self._file, json_results.by_row(part.results, part.row_count, part.whole, kept))
-        self.row_count += part.row_count
+        count = part.row_count
+        if part.faults:
+            lines: Iterable[bytes] = [json_results.lines(kept | self._with_faults(part), count)]
+        else:
+            last = {ERROR_COLUMN: ["null"] * count} if self._keeps_bad_rows else {}
+            lines = json_results.by_row(part.results, count, part.whole, kept, last)
+        write_lines(self._file, lines)
+        self.count(count, part.faults.values())
+
+    def _with_faults(self, part: Part) -> dict[str, list[str]]:
+        """Return the texts of the outputs, with null for each bad row, and of the causes."""
+        rows, columns = range(part.row_count), {}
+        for name in self._outputs:
+            texts = iter(json_results.row_texts(part.results[name]) if part.results else ())
+            columns[name] = ["null" if row in part.faults else next(texts) for row in rows]
+        causes = {row: json_results.text_of(cause) for row, cause in part.faults.items()}
+        return columns | {ERROR_COLUMN: [causes.get(row, "null") for row in rows]}
 
 
 def _texts(column: Any) -> list[str]:

@@ -118,7 +118,9 @@ def scores_of_frame(
 
     kinds = {field.name: field.type for field in declared} | types
     result = [
-        fields[name] if name in selection.keep else StructField(name, from_arrow_type(_signed(kind)))
+        fields[name]
+        if name in selection.keep
+        else StructField(name, from_arrow_type(_signed(kind)))
         for name, kind in kinds.items()
     ]
     return rows.mapInArrow(job._replace(types=types).results, StructType(result))
@@ -134,7 +136,9 @@ def _arrow_field(field: StructField) -> pa.Field:
 
 def _check_carried(field: StructField) -> None:
     try:
-        to_arrow_type(field.dataType, timezone="UTC", error_on_duplicated_field_names_in_struct=True)
+        to_arrow_type(
+            field.dataType, timezone="UTC", error_on_duplicated_field_names_in_struct=True
+        )
     except PySparkException:
         raise TypeError(
             f"the column {field.name!r} is of type {field.dataType.simpleString()}, which Spark "
@@ -189,7 +193,9 @@ def _types_by_trial(job: _Job, rows: DataFrame, outputs: list[str]) -> dict[str,
         return {}
     schema = pa.ipc.read_schema(pa.py_buffer(found[0]))
     types = {name: schema.field(name).type for name in outputs}
-    return {n: kind if n in job.options.binary else tensors.as_text(kind) for n, kind in types.items()}
+    return {
+        n: kind if n in job.options.binary else tensors.as_text(kind) for n, kind in types.items()
+    }
 
 
 def _signed(kind: pa.DataType) -> pa.DataType:
