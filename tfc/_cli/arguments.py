@@ -121,7 +121,7 @@ def _tags(text: str) -> list[str]:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a SavedModel, frozen graph or checkpoint")
+    add("model", metavar="MODEL", help="the path or URI of a model, a checkpoint or an archive")
     add("--signature", metavar="S", help="use this signature of the model")
     _add_tags(parser)
 
@@ -226,7 +226,7 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
 def _add_optimize(parser: argparse.ArgumentParser) -> None:
     _add_sample(parser)
     add = parser.add_argument
-    add("--output", type=Path, required=True, metavar="FOLDER", help="the SavedModel to write")
+    add("--output", required=True, metavar="FOLDER", help="the SavedModel to write")
     add("--overwrite", action="store_true", help="replace the model in a FOLDER that is not empty")
     add(
         "--seconds",
