@@ -6,12 +6,13 @@ import pytest
 
 from tests.support import ROOT
 
-NAMED_TUPLE_API = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
+# Python documents these: `os._exit`, and the methods of a named tuple.
+STANDARD_API = {"_exit", "_asdict", "_field_defaults", "_fields", "_make", "_replace"}
 FILES = sorted(path.relative_to(ROOT) for path in ROOT.glob("tfc/**/*.py"))
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__") and name not in NAMED_TUPLE_API
+    return name.startswith("_") and not name.endswith("__") and name not in STANDARD_API
 
 
 def is_self(node):

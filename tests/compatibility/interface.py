@@ -130,6 +130,7 @@ def _keeps_arguments(old, new):
 
 
 _KEEPS = {
+    "values": lambda old, new: new == old or (old, new) == ("+", "*"),
     "arguments": _keeps_arguments,
     "repeats": lambda old, new: new or not old,
     "bases": lambda old, new: set(old) <= set(new),

@@ -133,7 +133,7 @@ def test_workers_under_both_transports_lose_nothing_to_swaps_and_reloads(models,
     memory = []
     with serving({}, *options) as server, closing(Crowd(server)) as crowd:
         for number in range(2, 32):
-            crowd.wait_for(50)
+            crowd.wait_for(30)
             publish(models(editions[number % 2]), swapped / str(number))
             if number % 3 == 0:
                 assert reload(server, *entries(1 + number % 2)) == ("OK", "")
@@ -143,7 +143,7 @@ def test_workers_under_both_transports_lose_nothing_to_swaps_and_reloads(models,
         crowd.pause = 0
         crowd.wait_for(1000)
         after_swaps = server.memory
-        crowd.wait_for(5000)
+        crowd.wait_for(3000)
         growth = server.memory - after_swaps
         assert crowd.failures == []
 

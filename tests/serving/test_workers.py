@@ -1,5 +1,6 @@
 """``--workers``: several processes behind the same ports."""
 
+import json
 import re
 import signal
 from contextlib import ExitStack, suppress
@@ -7,8 +8,10 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
+import tfc
+from tests.serving.clients import tensor
 from tests.serving.operating import connected, entry, offset, predict, reload, total, versions
-from tests.serving.server import TFC, eventually, free_ports, launched, publish, serving
+from tests.serving.server import PATIENCE, TFC, eventually, free_ports, launched, publish, serving
 from tests.support import run_tfc
 
 TRIES = 24  # Each has its own connection, so one worker gets them all once in eight million.
@@ -96,6 +99,39 @@ def test_a_reload_reaches_each_worker_and_a_replacement(server, top):
     assert set(answers) == {0.5}
     assert {offset(server, "m") for _ in range(TRIES)} == {404}
     assert total(server, "tfc_requests_total", model="n", status="200") == TRIES + len(answers)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, 0), (signal.SIGINT, -2)])
+def test_a_stop_closes_the_ports_and_finishes_both_kinds_of_request(
+    models, tmp_path, number, status
+):
+    (gate := tmp_path / "gate").touch()
+    inputs = {"x": [4.0], "gate": [str(gate)]}
+    details = {"status": status, "env": {"TF_NUM_INTEROP_THREADS": 4}}
+    with (
+        serving({"m": models("gated")}, "--workers=2", "--grpc-port=0", **details) as server,
+        connected(server) as client,
+        server.connect() as connection,
+    ):
+        tensors = {name: tensor(tfc.Tensor(value)) for name, value in inputs.items()}
+        call = client.begin("Predict", model_spec={"name": "m"}, inputs=tensors)
+        connection.request("POST", "/v1/models/m:predict", json.dumps({"inputs": inputs}))
+        eventually(lambda: server.under_way("m") == 2)
+        server.process.send_signal(number)
+        eventually(lambda: is_refused(server))
+        gate.unlink()
+        assert json.load(connection.getresponse())["outputs"]["y"] == [8]
+        assert list(call.result().outputs["y"].float_val) == [8]
+        client.channel.close()
+        server.process.wait(PATIENCE)
+
+
+def is_refused(server):
+    try:
+        server.get("/health")
+    except ConnectionError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
 
 
 def test_one_worker_optimises_for_all_and_none_outlives_the_supervisor(models, tmp_path):

@@ -128,7 +128,8 @@ class Batcher:
                 if self._running or self._waiting.calls or self._expects_others():
                     self._admit(call)
                 else:  # Running it here saves two changes of thread.
-                    self._begin(alone := [call])
+                    alone.append(call)
+                    self._begin(alone)
             return self._run([job], timeout)[0] if alone else call.wait()
         except BaseException:
             self._withdraw(call)
