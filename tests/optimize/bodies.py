@@ -67,4 +67,5 @@ def assert_close(actual, expected):
 
 
 def chosen(signature):
-    return [trial.route for trial in signature.report if trial.chosen]
+    """Return the routes that calls take, but for those under a later one."""
+    return [t.route for t in signature.report if t.chosen and "builds on it" not in t.reason]

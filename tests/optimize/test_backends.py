@@ -37,12 +37,6 @@ assert found == ["tfc._optimize.backends.executors"], found
     run(sys.executable, "-c", code, tmp_path)
 
 
-def test_a_step_that_cannot_be_stopped_is_refused_under_a_config_with_a_timeout(models):
-    config = tfc.Config(proto=b"\x58\x90\x4e")  # operation_timeout_in_ms: 10000
-    fast = optimized(tfc.load(models("dense"), config=config).default_signature, ["inline"])
-    assert "would ignore the timeout" in fast.report[1].reason
-
-
 def test_a_compiler_gets_the_largest_regions_with_their_open_shapes():
     regions = []
 

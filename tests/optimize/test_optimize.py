@@ -1,6 +1,7 @@
 """`Signature.optimize`, as users call it."""
 
 import gc
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import tfc
 from tests.optimize.bodies import EVERY_ROUTE, GENERAL, assert_close, batch_sizes, chosen, random
-from tests.optimize.routes import optimized, stored_steps
+from tests.optimize.routes import model_of, optimized, stored_steps
 from tfc._optimize import judge
 from tfc._runtime.session.core import SessionCore
 
@@ -29,7 +30,7 @@ def test_the_result_has_the_same_interface_and_outlives_the_model(models):
         )
         assert original.report is None
     assert_close(fast(x), expected)
-    assert [trial.route for trial in fast.report][:3] == ["original", "frozen", "folded"]
+    assert [trial.route for trial in fast.report][:2] == ["original", "frozen"]
     assert "chosen" in str(fast.report)
     with pytest.raises(ValueError, match="input 'x'"):
         fast(random(5, 31))
@@ -39,6 +40,7 @@ def test_compiled_shapes_and_all_others_give_the_original_results(signature, tmp
     original = signature("convnet")
     fast = optimized(original, EVERY_ROUTE, [{"x": random(1, 16, 16, 3)}, random(2, 16, 16, 3)])
     assert chosen(fast) == ["single-threaded", "compiled for sample 0", "compiled for sample 1"]
+    assert all(trial.chosen for trial in fast.report[1:])
     assert stored_steps(fast, tmp_path) == [
         "folded",
         "oneDNN",
@@ -61,17 +63,6 @@ def test_compiled_shapes_and_all_others_give_the_original_results(signature, tmp
         (2, 600),
         (1, 600),
     ]
-
-
-def test_a_call_with_a_timeout_takes_a_route_that_can_be_stopped(signature):
-    fast = optimized(signature("slow"), ["frozen", "inline"], {"steps": 3})
-    assert chosen(fast) == ["inline"]
-    with pytest.raises(tfc.errors.DeadlineExceededError):
-        fast.with_options(timeout=0.05)(steps=2**62)
-    with pytest.raises(tfc.errors.DeadlineExceededError):
-        optimized(signature("slow").with_options(timeout=0.5), ["frozen", "inline"], {"steps": 3})(
-            steps=2**62
-        )
 
 
 def test_the_values_are_those_of_the_moment(models):
@@ -157,13 +148,39 @@ def test_a_route_with_other_results_is_not_taken(tmp_path):
     fast = optimized(tfc.load(file).prune(["x"], ["y"]), ["folded"], random(4, 8))
     assert chosen(fast) == ["original"]
     assert "no other route was faster" in fast.report[0].reason
-    assert "differ from the original's" in fast.report[1].reason
+    assert re.search(r"from the original's by [\d.e-]+, where the largest", fast.report[1].reason)
 
 
 def test_no_route_starts_once_the_time_is_up(signature):
     fast = signature("dense").optimize(seconds=1e-9)
-    assert {trial.reason for trial in fast.report[1:]} == {"no time was left for it"}
+    assert all(trial.reason.startswith("not tried: no time") for trial in fast.report[1:])
+    assert "there was no time to try 'frozen'" in fast.report[0].reason
     assert fast(random(1, 32))["y"].shape == (1, 10)
+
+
+def test_the_likeliest_winner_is_tried_early(signature, tmp_path):
+    graph = tfc.Graph()
+    x = graph.ops.Placeholder(tfc.float32, [None, 1024])
+    y = graph.ops.MatMul(x, random(1024, 1024))
+    heavy = model_of(tmp_path / "heavy", graph, {"x": x}, {"y": y})
+    routes = [trial.route for trial in heavy.optimize(random(512, 1024), seconds=1e-9).report]
+    assert routes[:3] == ["original", "frozen", "OpenVINO"]
+    routes = [trial.route for trial in signature("recurrent").optimize(seconds=1e-9).report]
+    assert routes.index("compiled") < routes.index("OpenVINO")
+
+
+@pytest.mark.parametrize("route", ["folded", "oneDNN"])
+def test_a_grouped_convolution_does_not_keep_the_rest_from_folding(tmp_path, route):
+    graph = tfc.Graph()
+    x = y = graph.ops.Placeholder(tfc.float32, [None, 6, 6, 4])
+    for channels in (4, 2, 4):  # The second has two groups.
+        y = graph.ops.Conv2D(y, random(3, 3, channels, 4), [1] * 4, "SAME")
+        y = graph.ops.Relu(y * (random(4) + 3) + random(4, seed=1))
+    original = model_of(tmp_path / "model", graph, {"x": x}, {"y": y})
+    fast, images = optimized(original, ["frozen", "folded", route]), random(2, 6, 6, 4)
+    assert chosen(fast) == [route]
+    assert "Mul" not in {op.type for op in fast.trace(images).ops}
+    assert_close(fast(images), original(images))
 
 
 def test_only_the_winning_session_stays_open(signature):

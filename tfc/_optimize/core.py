@@ -1,33 +1,45 @@
 """What runs an optimised signature, in the place of the original's session."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from weakref import WeakValueDictionary
 
 from tfc import errors
 from tfc._capi.session import RunExtras
 from tfc._formats.locks import ProcessLock
-from tfc._optimize.engine import Engine, pooled
-from tfc._optimize.ir import Body
+from tfc._optimize.deadlines import Deadline, Watch
+from tfc._optimize.engine import Engine, pooled, timeout_of
+from tfc._optimize.ir import Body, UnsupportedError
 from tfc._optimize.plan import Engines, Plan
 from tfc._optimize.report import Report
 from tfc._optimize.snapshot import Interface
+from tfc._optimize.work import Work, work_of
 from tfc._runtime.graph import Operation, Output
 from tfc._runtime.session import Config
+from tfc._runtime.session.config import is_inline, run_options
+from tfc._runtime.session.core import MOST_REMEMBERED
 from tfc._runtime.session.step import Feed
 from tfc._runtime.signature.runner import Run
 from tfc._runtime.tensor import Tensor
 
 _Values = tuple[object, ...]
 _Call = Callable[[_Values], list[Tensor]]
+_CallShapes = tuple[tuple[int, ...], ...]
 _STOPPED = (errors.CancelledError, errors.DeadlineExceededError, errors.ResourceExhaustedError)
+_QUICK_SHARE = 0.1
+"""A run that is known to take less of its timeout than this needs no watching."""
+_NEARLY_ALL = 0.9
 
 
 class FastCore:
     """Takes runs in terms of the original graph, so a `Runner` checks them as it did before.
 
-    A run with a timeout or a trace takes the general route under the pooled executor, which alone
-    has those. A run that fails, as a guard does on a value that is not ordinary, is repeated on the
-    plain graph, whose result or error stands. Those sessions open on first use.
+    A run that fails, as a guard does on a value that is not ordinary, is repeated on the plain
+    graph, whose result or error stands. Only the pooled executor can trace a run or stop one, so a
+    trace takes that, as does a run with a timeout that may never end. Those open on first use.
     """
 
     def __init__(
@@ -41,29 +53,49 @@ class FastCore:
     ) -> None:
         self.interface, self.body, self.config = interface, plan.settled(body), config
         self.graph, self.plan, self.report = interface.graph, plan, report
-        self._engines = engines
-        self._stoppable = plan.stoppable()
-        self._pooled: dict[Plan, Engine] = {}
-        if plan == Plan() and pooled(config).to_proto() == config.to_proto():
-            self._pooled[plan] = engines.general
+        self.engines, self.watch = engines, Watch()
+        self.can_stop = plan == plan.stoppable() and not is_inline(config)
+        self._pooled = {plan: engines} if self.can_stop else {}
+        self._pooled_config = pooled(config)
+        self._parts: WeakValueDictionary[frozenset[Output], FastCore] = WeakValueDictionary()
         self._lock = ProcessLock()
+        self._timeout = timeout_of(config)
+
+    @functools.cached_property
+    def work(self) -> Work:
+        return work_of(self.body)
+
+    @property
+    def is_steady(self) -> bool:
+        return not self.can_stop and self.work is Work.STEADY
 
     def resolve(
         self, feeds: Sequence[Feed], fetches: Sequence[Output], targets: Sequence[Operation]
     ) -> "_FastRun":
         placed = [(self.interface.inputs.index(feed.output), feed) for feed in feeds]
-        results = [self.interface.outputs.index(output) for output in fetches]
-        places = [place for place, _ in placed]
-        # Fewer outputs would make another program, which is not yet compiled.
-        is_whole = len({*results}) == len(self.interface.outputs)
-        by_shapes = {
-            tuple(dict(shapes)[place] for place in places): engine.resolve(placed, results)
-            for shapes, engine in self._engines.by_shapes.items()
-            if is_whole and dict(shapes).keys() == {*places}
-        }
-        general = self._engines.general.resolve(placed, results)
-        run_of = cache(lambda plan: self._pooled_engine(plan).resolve(placed, results))
-        return _FastRun(general, by_shapes, run_of, self._stoppable, self.plan == Plan())
+        return _FastRun(self, placed, [*map(self.interface.outputs.index, fetches)])
+
+    def narrowed(self, fetches: Sequence[Output]) -> "FastCore":
+        """Compiled code computes all its results, so a far smaller part is compiled again."""
+        if not any(step.compiles for step in self.plan.steps):
+            return self
+        with self._lock():
+            if (core := self._parts.get(key := frozenset(fetches))) is None:
+                interface = self.interface._replace(outputs=[*dict.fromkeys(fetches)])
+                core = self._parts[key] = self._core_of(interface)
+            return core
+
+    def _core_of(self, interface: Interface) -> "FastCore":
+        if _is_nearly_all(body := self.part(interface), self.body):
+            return self
+        # The part may have nothing for other kernels to take.
+        with contextlib.suppress(UnsupportedError):
+            return self._opened(interface, body, self.plan)
+        return self._opened(interface, body, self.plan.without("kernels"))
+
+    def _opened(self, interface: Interface, body: Body, plan: Plan) -> "FastCore":
+        engines = Engines.open(body, self.config, plan)
+        return FastCore(interface, body, self.config, plan, engines, self.report)
 
     def part(self, interface: Interface) -> Body:
         """Return the body, with only the outputs of `interface`."""
@@ -75,73 +107,200 @@ class FastCore:
         return body
 
     def extras(self, timeout: float | None) -> RunExtras | None:
-        if timeout is None:
+        if (timeout := self._timeout if timeout is None else timeout) is None:
             return None
-        return self._pooled_engine(self._stoppable).core.extras(timeout)
+        deadline = Deadline(run_options(self._pooled_config, timeout), timeout)
+        if self.work is Work.ENDLESS:
+            self.pooled(self.plan.stoppable())  # So that no call waits for it.
+        return deadline
 
     def tracing(self, timeout: float | None) -> RunExtras:
-        return self._pooled_engine(self._stoppable).core.tracing(timeout)
+        session = self.pooled(self.plan.stoppable()).general.core
+        return session.tracing(self._timeout if timeout is None else timeout)
 
     def check_open(self) -> None:
-        self._engines.general.core.check_open()
+        self.engines.general.core.check_open()
 
     def close(self) -> None:
         with self._lock():
-            general, by_shapes = self._engines
-            for engine in (general, *by_shapes.values(), *self._pooled.values()):
-                engine.core.close()
+            for general, by_shapes in (self.engines, *self._pooled.values()):
+                for engine in (general, *by_shapes.values()):
+                    engine.core.close()
+            for part in {*self._parts.values()} - {self}:
+                part.close()
             self.body = Body()
 
-    def _pooled_engine(self, plan: Plan) -> Engine:
+    def pooled(self, plan: Plan) -> Engines:
+        """Return the engines of a plan under the pooled executor."""
         with self._lock():
             if plan not in self._pooled:
                 self.check_open()
-                self._pooled[plan] = plan.engine(self.body, pooled(self.config))
+                if self.work is Work.ENDLESS:
+                    self._pooled[plan] = Engines.open(self.body, self._pooled_config, plan)
+                else:
+                    self._pooled[plan] = Engines(plan.engine(self.body, self._pooled_config), {})
             return self._pooled[plan]
+
+
+def _is_nearly_all(part: Body, whole: Body) -> bool:
+    """Whether a part reads all the arguments, runs all the loops and does most of the work."""
+
+    def sizes(body: Body) -> tuple[int, int, int, int]:
+        nodes = body.nodes.values()
+        return (
+            len({place for ref in body.results for place in body.places_read(ref)}),
+            sum(bool(node.functions) or node.op == "LoopCond" for node in nodes),
+            len(nodes),
+            sum(value.nbytes for node in nodes for value in node.contents),
+        )
+
+    ours, theirs = sizes(part), sizes(whole)
+    shares = zip(ours[2:], theirs[2:], strict=True)
+    return ours[:2] == theirs[:2] and all(size >= _NEARLY_ALL * most for size, most in shares)
+
+
+class _Routes:
+    """The runs of some engines from the same feeds to the same results."""
+
+    def __init__(
+        self,
+        core: FastCore,
+        engines: Engines,
+        feeds: Sequence[tuple[int, Feed]],
+        results: Sequence[int],
+    ) -> None:
+        self.general = engines.general.resolve(feeds, results)
+        self.prepare = functools.cache(functools.partial(engines.general.prepare, feeds, results))
+        self._places = [place for place, _ in feeds]
+        self._steps = [
+            (step, _whole_run(engines.by_shapes[step.shapes], feeds, results))
+            for step in core.plan.steps
+            if step.shapes in engines.by_shapes
+            and _feeds_enough(core.body, {*self._places}, {*dict(step.shapes)})
+        ]
+        self.has_several = bool(self._steps)
+
+    def run_for(self, shapes: _CallShapes) -> Run:
+        given = dict(zip(self._places, shapes, strict=True))
+        return next((run for step, run in self._steps if step.takes(given)), self.general)
+
+
+def _feeds_enough(body: Body, fed: set[int], fixed: set[int]) -> bool:
+    """An argument whose shape is fixed has no default any more."""
+    if fed >= fixed or not fed <= fixed:
+        return fed == fixed
+    return (fixed - fed).isdisjoint(p for ref in body.results for p in body.places_read(ref))
+
+
+def _whole_run(engine: Engine, feeds: Sequence[tuple[int, Feed]], results: Sequence[int]) -> Run:
+    """Fetching fewer results would make another program, which is not yet compiled."""
+    if len({*results}) == engine.result_count:
+        return engine.resolve(feeds, results)
+    others = sorted({*range(engine.result_count)} - {*results})
+    return _FirstResults(engine.resolve(feeds, [*results, *others]), len(results))
+
+
+class _FirstResults:
+    """Stands in for a run, and drops the last of its results."""
+
+    def __init__(self, whole: Run, count: int) -> None:
+        self._whole, self._count, self.encode = whole, count, whole.encode
+
+    def quickest_call(self, extras: RunExtras | None) -> _Call:
+        return functools.partial(self.run, extras=extras)
+
+    def run(self, values: _Values, extras: RunExtras | None) -> list[Tensor]:
+        return self._whole.run(values, extras)[: self._count]
 
 
 class _FastRun:
     """Sends each call to the engine for its shapes, and to the plain graph if that fails."""
 
     def __init__(
-        self,
-        general: Run,
-        by_shapes: Mapping[tuple[tuple[int, ...], ...], Run],
-        pooled_run: Callable[[Plan], Run],
-        stoppable: Plan,
-        is_plain: bool,
+        self, core: FastCore, feeds: Sequence[tuple[int, Feed]], results: Sequence[int]
     ) -> None:
-        self._is_plain = is_plain
-        self._encode, self._pooled, self._stoppable = general.encode, pooled_run, stoppable
-        self._general = self._with_fallback(general, None)
-        self._by_shapes = {key: self._with_fallback(run, None) for key, run in by_shapes.items()}
-
-    def encode(self, values: _Values) -> tuple[Tensor, ...]:
-        return self._encode(values)
+        self._core = core
+        self._routes = _Routes(core, core.engines, feeds, results)
+        self._pooled = functools.cache(
+            lambda plan: _Routes(core, core.pooled(plan), feeds, results)
+        )
+        self.encode = self._routes.general.encode
+        self._calls: dict[_CallShapes, _Call] = {}
+        self._seconds: dict[_CallShapes, float] = {}
+        """What the latest call with a timeout took, if the work is steady."""
 
     def quickest_call(self, extras: RunExtras | None) -> _Call:
-        if extras is None:
-            return self._dispatch if self._by_shapes else self._general
-        return self._with_fallback(self._pooled(self._stoppable), extras)
+        if isinstance(extras, Deadline):
+            return functools.partial(self._timed, extras)
+        if extras is not None:
+            return functools.partial(self._traced, extras)
+        if self._routes.has_several:
+            return self._by_shapes
+        call = self._routes.general.quickest_call(None)
+        return functools.partial(self._or_plain, call) if self._core.plan.steps else call
 
     def run(self, values: _Values, extras: RunExtras | None) -> list[Tensor]:
         return self.quickest_call(extras)(values)
 
-    def _dispatch(self, values: _Values) -> list[Tensor]:
-        tensors = self._encode(values)
+    def _by_shapes(self, values: _Values) -> list[Tensor]:
+        tensors = self.encode(values)
         shapes = tuple([tensor.shape for tensor in tensors])
-        return self._by_shapes.get(shapes, self._general)(tensors)
+        return self._or_plain(self._calls.get(shapes) or self._call_for(shapes), tensors)
 
-    def _with_fallback(self, run: Run, extras: RunExtras | None) -> _Call:
-        call, pooled_run = run.quickest_call(extras), self._pooled
+    def _call_for(self, shapes: _CallShapes) -> _Call:
+        if len(self._calls) >= MOST_REMEMBERED:
+            self._calls.clear()
+            self._seconds.clear()
+        call = self._calls[shapes] = self._routes.run_for(shapes).quickest_call(None)
+        return call
 
-        def call_or_fall_back(values: _Values) -> list[Tensor]:
-            try:
-                return call(values)
-            except _STOPPED:
+    def _or_plain(
+        self, call: _Call, values: _Values, trace: RunExtras | None = None
+    ) -> list[Tensor]:
+        try:
+            return call(values)
+        except _STOPPED:
+            raise
+        except errors.Error:
+            pass
+        return self._pooled(Plan()).general.run(values, trace)
+
+    def _traced(self, trace: RunExtras, values: _Values) -> list[Tensor]:
+        general = self._pooled(self._core.plan.stoppable()).general
+        return self._or_plain(general.quickest_call(trace), values, trace)
+
+    def _timed(self, deadline: Deadline, values: _Values) -> list[Tensor]:
+        """As in TensorFlow, the time does not count that a session needs once, to prepare."""
+        tensors = self.encode(values)
+        shapes = tuple([tensor.shape for tensor in tensors])
+        call = self._calls.get(shapes) or self._call_for(shapes)
+        if self._seconds.get(shapes, math.inf) > _QUICK_SHARE * deadline.seconds:
+            call = self._watched(shapes, deadline)
+        start = perf_counter()
+        try:
+            results = call(tensors)
+        except _STOPPED:
+            raise
+        except errors.Error:
+            if not self._core.plan.steps:
                 raise
-            except errors.Error:
-                pass
-            return pooled_run(Plan()).run(values, extras)
+        else:
+            if self._core.work is Work.STEADY:
+                self._seconds[shapes] = perf_counter() - start
+            return results
+        seconds_used, plain = perf_counter() - start, self._pooled(Plan())
+        plain.prepare()
+        return self._core.watch.run(
+            plain.general.quickest_call(deadline), deadline, tensors, seconds_used
+        )
 
-        return call if self._is_plain else call_or_fall_back
+    def _watched(self, shapes: _CallShapes, deadline: Deadline) -> _Call:
+        core, routes = self._core, self._routes
+        core.check_open()  # In a forked child, there would be no thread to run it.
+        if core.work is Work.ENDLESS and not core.can_stop:
+            routes = self._pooled(core.plan.stoppable())
+        if (run := routes.run_for(shapes)) is routes.general:
+            routes.prepare()
+        can_stop = core.can_stop or routes is not self._routes
+        call = run.quickest_call(deadline if can_stop else None)
+        return functools.partial(core.watch.run, call, deadline)

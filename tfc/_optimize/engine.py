@@ -27,6 +27,21 @@ def pooled(config: Config) -> Config:
     return dataclasses.replace(config, proto=protos.serialize(message), inline=False)
 
 
+def timeout_of(config: Config) -> float | None:
+    """Return the seconds that the config allows a run which has no timeout of its own."""
+    milliseconds = protos.parse("ConfigProto", config.to_proto()).operation_timeout_in_ms
+    return milliseconds / 1000 if milliseconds > 0 else None
+
+
+def untimed(config: Config) -> Config:
+    """Not every executor can keep to a timeout, so whoever calls an engine does."""
+    if timeout_of(config) is None:
+        return config
+    message = protos.parse("ConfigProto", config.proto)
+    message.ClearField("operation_timeout_in_ms")
+    return dataclasses.replace(config, proto=protos.serialize(message))
+
+
 def open_written(written: WrittenGraph, config: Config) -> SessionCore:
     """Return a session with its variables and tables filled."""
     core = SessionCore(written.graph, config)
@@ -49,6 +64,7 @@ class Engine:
         self.core.needs += [node.needs for node in body.nodes.values() if node.needs]
         self._arguments = [*map(written.graph.output, body.arguments)]
         self._results = [*map(written.graph.output, written.results)]
+        self.result_count = len(self._results)
 
     def resolve(self, feeds: Sequence[tuple[int, Feed]], results: Sequence[int]) -> Run:
         """Return a run that checks each feed's shape, as the passes rely on that."""
@@ -57,6 +73,11 @@ class Engine:
             argument = self._arguments[place]
             ours.append(Feed(argument, label, shape if argument.shape is None else argument.shape))
         return self._resolved(ours, [self._results[place] for place in results])
+
+    def prepare(self, feeds: Sequence[tuple[int, Feed]], results: Sequence[int]) -> None:
+        """Do now what the first such run would wait for."""
+        ours = [Feed.of(self._arguments[place]) for place, _ in feeds]
+        self.core.resolve(ours, [self._results[place] for place in results], []).prepare()
 
     def resolve_all(self, places: Sequence[int]) -> Run:
         """Return the run from the arguments at `places` to every result."""

@@ -76,8 +76,17 @@ class Judge:
     ) -> None:
         self.accuracy = accuracy
         self.samples, self._copy, self._config = samples, copy, config
+        self._run_original = run_original
         self.is_random = any(node.is_random for node in copy.all_nodes())
         self._results = [] if self.is_random else [*map(run_original, samples)]
+
+    def of_rows(self, sample: int, count: int) -> "Judge":
+        """Return a judge with one sample, which repeats the rows of one of these up to `count`."""
+        batch = {
+            place: Tensor(value.numpy().take(range(count), 0, mode="wrap"), value.dtype)
+            for place, value in self.samples[sample].items()
+        }
+        return Judge(self._copy, self._config, [batch], self._run_original, self.accuracy)
 
     def checked(self, body: Body, build: Callable[[Body], Engine], samples: slice = _ALL) -> Engine:
         """Return the engine that `build` makes of `body`, or raise UnsupportedError."""

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tfc import errors
-from tfc._formats import protos
 from tfc._formats.dtypes import Kind, kind_of
 from tfc._optimize.backends import BACKENDS, Backend, backend_named
-from tfc._optimize.engine import Engine, Sample, Shapes, pooled
+from tfc._optimize.engine import Engine, Sample, Shapes, pooled, untimed
 from tfc._optimize.ir import Body, Ref, UnsupportedError
-from tfc._optimize.ir.node import LOOPS
 from tfc._optimize.passes.guard_values import guard_values
 from tfc._optimize.passes.simplify import fix_shapes
+from tfc._optimize.work import Work, work_of
 from tfc._runtime.session import Config
 from tfc._runtime.tensor import Tensor
 
@@ -44,8 +43,10 @@ class Plan(NamedTuple):
         return [{k: v for k, v in vars(step).items() if v is not None} for step in self.steps]
 
     def with_step(self, step: Backend) -> "Plan":
-        kept = (each for each in self.steps if step.role is None or each.role != step.role)
-        return Plan((*kept, step))
+        return Plan((*self.without(step.role).steps, step))
+
+    def without(self, role: str | None) -> "Plan":
+        return Plan(tuple(step for step in self.steps if role is None or step.role != role))
 
     def as_available(self) -> "Plan":
         """Return as much of a stored plan as this machine can take."""
@@ -58,7 +59,7 @@ class Plan(NamedTuple):
         return body
 
     def stoppable(self) -> "Plan":
-        """Return the part of it that can keep to a timeout."""
+        """Return the part of it whose runs TensorFlow can stop and trace."""
         return Plan(tuple(step for step in self.steps if step.can_be_stopped))
 
     def engine(self, body: Body, config: Config, shapes: Shapes | None = None) -> Engine:
@@ -69,9 +70,6 @@ class Plan(NamedTuple):
             if step.shapes in (None, shapes) and (shapes is None or step.serves_fixed_shapes)
         ]
         steps = [step for step in steps if not any(step.name in s.supersedes for s in steps)]
-        has_timeout = protos.parse("ConfigProto", config.to_proto()).operation_timeout_in_ms
-        if has_timeout and not all(step.can_be_stopped for step in steps):
-            raise UnsupportedError("it would ignore the timeout in the model's config")
         for step in steps:
             body = step.prepared(body)
         body = body.copy()
@@ -82,6 +80,7 @@ class Plan(NamedTuple):
         guard_values(body, {op for step in steps for op in step.reordered})
         for step in steps:
             step.compile_regions(body)
+        config = untimed(config)
         for step in steps:
             config = step.configured(config)
         engine = Engine(body, config, *(step.wrapped for step in steps))
@@ -125,5 +124,5 @@ def _trial_values(body: Body, shapes: Shapes) -> Iterator[Sample]:
 
 def _check_loops_end(body: Body, config: Config, values: Sample) -> None:
     """A loop may never end on values that it was not made for, and compiled code cannot stop."""
-    if any(node.op in LOOPS or node.op == "LoopCond" for node in body.all_nodes()):
+    if work_of(body) is Work.ENDLESS:
         Engine(body, pooled(config)).run(values, _SECONDS_FOR_A_TRIAL)

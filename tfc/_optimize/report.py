@@ -12,7 +12,8 @@ class Trial(NamedTuple):
     Attributes:
         seconds: The time of a call on each sample, or None where the route was not timed on it.
             A machine's speed drifts, so each is scaled to the speed at the start of the search.
-        chosen: Whether calls take it. A compiled route takes only those of its sample's shapes.
+        chosen: Whether calls take it, alone or under a later route. A compiled route takes only
+            those of its own shapes.
         reason: Why it was not chosen, or what else there is to say.
     """
 

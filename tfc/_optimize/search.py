@@ -19,7 +19,9 @@ from tfc._optimize.backends import BACKENDS, Backend, backend_named
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import Engine, Sample, Shapes
 from tfc._optimize.ir import Body, UnsupportedError, rewritten
+from tfc._optimize.ir.node import LOOPS
 from tfc._optimize.judge import Accuracy, Judge, first_line, is_won, race
+from tfc._optimize.passes.guard_values import PRODUCTS
 from tfc._optimize.passes.simplify import freeze
 from tfc._optimize.plan import Engines, Plan
 from tfc._optimize.report import ORIGINAL, Report, Trial
@@ -32,6 +34,18 @@ from tfc._runtime.signature.runner import feeds_of
 from tfc._runtime.tensor import Tensor
 
 _RUNS_IN_A_TRIAL = 3
+_LIGHT_SECONDS = 0.0005
+"""A shorter call spends its time between ops, as a recurrent net's does, and not on arithmetic."""
+_FOR_HEAVY = sorted(BACKENDS, key=lambda name: name != "OpenVINO")
+_FOR_LIGHT = sorted(BACKENDS, key=lambda name: name in ("OpenVINO", "row by row"))
+"""The orders of trial. The likeliest winner comes as early as it can, in case time runs out."""
+_YIELDING = frozenset({"oneDNN", "inline"})
+"""A light body tries these before XLA, which builds on them, but only with time for both."""
+_EFFORTS = {"OpenVINO": 2, "oneDNN": 1.5, "compiled": 4}
+"""How much longer it takes to build an engine with a step than one with none."""
+_GAIN_FOR_BATCHES = 2
+"""Compiled code must be this much faster on a sample, to be tried on padded batches too."""
+_BATCHES, _NOT_TRIED = "compiled for batches", "not tried: no time was left for it"
 _SHARE_FOR_A_RACE = 0.1
 _EXACT = Accuracy()
 
@@ -111,27 +125,28 @@ class _Search:
         self._config, self._judge, self._deadline, self._forced = config, judge, deadline, forced
         self._shapes = [tuple((i, v.shape) for i, v in each.items()) for each in judge.samples]
         self._name, self._body, self._plan = ORIGINAL, copy, Plan()
+        self._has_frozen = False
         # What the next route builds on: that, with the groundwork which is right but no faster.
         self._base_body, self._base_plan = copy, Plan()
+        start = time.monotonic()
         self._engine = judge.checked(copy, partial(Plan().engine, config=config))
+        self._seconds_to_build = time.monotonic() - start
         self._by_shapes: dict[Shapes, Engine] = {}
+        self._compiled: dict[str, tuple[int, Backend]] = {}  # With the place of its sample.
         self._seconds = [timer() for timer in judge.timers(self._engine)]
+        self._is_light = max(self._seconds) < _LIGHT_SECONDS or _is_recurrent(copy)
         self._trials = {ORIGINAL: Trial(ORIGINAL, tuple(self._seconds), True, "")}
         self._errors: dict[str, float] = {}
+        self._names: dict[Backend, str] = {}
 
     def run(self, interface: Interface) -> FastCore:
-        routes = [
-            each for each in self._routes() if self._forced is None or each[0] in self._forced
-        ]
+        routes = [each for each in self._routes() if self._is_wanted(each[0])]
         with tqdm(routes, "Optimising", leave=False, disable=None, unit="route") as progress:
             for name, trial in progress:
                 progress.set_postfix_str(name)
                 self._attempt(name, trial)
-        if self._name == ORIGINAL and not self._by_shapes:
-            self._note(ORIGINAL, reason="no other route was faster")
-        for name, error in self._errors.items():
-            remarks = self._trials[name].reason, f"its error on the samples is {error:.2g}"
-            self._note(name, reason="; ".join(filter(None, remarks)))
+            if self._is_wanted(_BATCHES) and (tiles := self._tiles()):
+                self._attempt(_BATCHES, partial(self._try_tiles, tiles))
         body, plan = self._body, self._plan
         if self._by_shapes:
             body, plan = self._base_body, self._base_plan
@@ -142,41 +157,73 @@ class _Search:
             engines = Engines(plan.engine(body, self._config), self._by_shapes)
         else:
             engines = Engines(self._engine, {})
-        return FastCore(interface, body, self._config, plan, engines, Report(self._trials.values()))
+        return FastCore(interface, body, self._config, plan, engines, self._report(plan))
+
+    def _report(self, plan: Plan) -> Report:
+        left_out = {name for step in plan.steps for name in step.supersedes}
+        taken = [self._names[s] for s in plan.steps if s.shapes is None and s.name not in left_out]
+        for name in ["frozen"] * (self._has_frozen and bool(plan.steps)) + taken:
+            if not self._trials[name].chosen:
+                self._note(name, chosen=True, reason="a later route builds on it")
+        if self._name == ORIGINAL and not self._compiled:
+            untried = [name for name, t in self._trials.items() if t.reason.startswith(_NOT_TRIED)]
+            reason = f"there was no time to try {quoted(untried)}; allow more seconds"
+            self._note(ORIGINAL, reason=reason if untried else "no other route was faster")
+        for name, error in self._errors.items():
+            remarks = self._trials[name].reason, f"its error on the samples is {error:.2g}"
+            self._note(name, reason="; ".join(filter(None, remarks)))
+        return Report(self._trials.values())
+
+    def _is_wanted(self, name: str) -> bool:
+        return self._forced is None or name in self._forced
 
     def _routes(self) -> Iterator[tuple[str, Callable[[str], None]]]:
         """Freezing is no step of a plan: it changes the body that is kept and stored."""
         yield "frozen", self._try_freezing
         if any(node.is_seeded for node in self._body.all_nodes()):
             return  # The others have several sessions, each of which would draw the same numbers.
-        for backend in BACKENDS:
+        order = _FOR_LIGHT if self._is_light else _FOR_HEAVY
+        for backend in order if self._forced is None else BACKENDS:
             for name, step in backend_named(backend).candidates(backend, self._shapes).items():
-                yield name, partial(self._try_step, step)
+                # The caller asked for a lower precision, so that is the likelier to win.
                 if rough := step.in_precision(precision := self._judge.accuracy.precision):
                     yield f"{name} in {precision}", partial(self._try_step, rough)
+                yield name, partial(self._try_step, step)
 
     def _attempt(self, name: str, trial: Callable[[str], None]) -> None:
         self._trials[name] = Trial(name, (None,) * len(self._seconds), False, "")
         try:
-            if self._seconds_left() < _RUNS_IN_A_TRIAL * sum(self._seconds):
-                raise UnsupportedError("no time was left for it")
             trial(name)
         except (UnsupportedError, errors.Error, ValueError, MemoryError) as error:
-            self._note(name, reason=first_line(error))
+            remarks = self._trials[name].reason, first_line(error)
+            self._note(name, reason="; ".join(filter(None, remarks)))
+
+    def _check_time_for(self, effort: float) -> None:
+        """Nothing can stop a compiler, so a trial starts only if it is likely to end in time."""
+        needed = effort * self._seconds_to_build + _RUNS_IN_A_TRIAL * sum(self._seconds)
+        if needed > self._seconds_left():
+            raise UnsupportedError(f"{_NOT_TRIED}, as it needs about {needed:.2g} s")
 
     def _try_freezing(self, name: str) -> None:
+        self._check_time_for(1)
         body = rewritten(self._body, freeze)
         if body.nodes == self._body.nodes:
             raise UnsupportedError("it has nothing to rewrite")
         self._try_for_any_shapes(name, body, self._plan, is_groundwork=True)
 
     def _try_step(self, step: Backend, name: str) -> None:
-        step.check_worth_trying(self._base_body, self._shapes)
-        plan = self._base_plan.with_step(step)
+        plan, self._names[step] = self._base_plan.with_step(step), name
+        if any(step.name in other.supersedes for other in plan.steps):
+            plan = plan.without("kernels")
+        if self._seconds_left() > 0:  # So that a route which cannot help is not called untried.
+            step.check_worth_trying(self._base_body, self._shapes)
+        built = [each for each in plan.steps if (each.shapes is None or each is step)]
+        effort = max(_EFFORTS.get(each.name, 1) for each in built)
+        self._check_time_for(effort + _EFFORTS["compiled"] * (self._is_light and name in _YIELDING))
         if step.shapes is None:
             self._try_for_any_shapes(name, self._base_body, plan, is_groundwork=step.is_groundwork)
         else:
-            self._try_for_shapes(name, plan, step.shapes)
+            self._try_for_shapes(name, plan, step, self._shapes.index(step.shapes))
 
     def _try_for_any_shapes(
         self, name: str, body: Body, plan: Plan, *, is_groundwork: bool
@@ -185,39 +232,92 @@ class _Search:
         if engine.is_rough or self._judge.accuracy.tolerance is not None:
             self._errors[name] = engine.error
         if is_groundwork:
-            self._base_body, self._base_plan = body, plan
+            self._has_frozen |= body is not self._base_body
+            steps = dict.fromkeys([*plan.steps, *self._base_plan.steps])
+            self._base_body, self._base_plan = body, Plan(tuple(steps))
         self._seconds = self._win_race(name, engine, slice(None))
         self._note(self._name, chosen=False, reason=f"{name} was faster")
         self._note(name, chosen=True)
         self._name, self._body, self._plan, self._engine = name, body, plan, engine
         self._base_plan = plan
+        for rival, (sample, step) in [*self._compiled.items()]:
+            self._race_again(rival, sample, step)
 
-    def _try_for_shapes(self, name: str, plan: Plan, shapes: Shapes) -> None:
-        only = slice(index := self._shapes.index(shapes), index + 1)
+    def _try_for_shapes(self, name: str, plan: Plan, step: Backend, sample: int) -> None:
+        only, shapes = slice(sample, sample + 1), self._shapes[sample]
         build = partial(plan.engine, config=self._config, shapes=shapes)
         self._win_race(name, engine := self._judge.checked(self._base_body, build, only), only)
         self._note(self._name, reason="for calls of other shapes")
         self._note(name, chosen=True, reason="for calls of the sample's shapes")
         self._base_plan, self._by_shapes[shapes] = plan, engine
+        self._compiled[name] = sample, step
+
+    def _race_again(self, name: str, sample: int, step: Backend) -> None:
+        """Keep the engine for a sample's shapes only if it beats the new one for any shapes."""
+        try:
+            self._win_race(name, self._by_shapes[self._shapes[sample]], slice(sample, sample + 1))
+            self._note(self._name, reason="for calls of other shapes")
+        except UnsupportedError:
+            self._note(name, chosen=False, reason=f"{self._name} was faster")
+            del self._compiled[name], self._by_shapes[self._shapes[sample]]
+            self._base_plan = Plan(tuple(each for each in self._base_plan.steps if each != step))
+            self._plan = self._base_plan
+
+    def _tiles(self) -> dict[Backend, int]:
+        """Return the steps for other numbers of rows, each with the place of its sample."""
+        tiles = {}
+        for name, (sample, step) in self._compiled.items():
+            gain = self._seconds[sample] / (self._trials[name].seconds[sample] or math.inf)
+            if gain >= _GAIN_FOR_BATCHES or self._forced is not None:
+                tiles |= dict.fromkeys(step.for_batches(), sample)
+        return {step: sample for step, sample in tiles.items() if step.shapes not in self._shapes}
+
+    def _try_tiles(self, tiles: Mapping[Backend, int], name: str) -> None:
+        """Race each where it does worst: with the most padding, and on a large batch."""
+        taken = []
+        for step, sample in tiles.items():
+            self._check_time_for(_EFFORTS["compiled"])
+            plan, shapes = self._base_plan.with_step(step), step.shapes or ()
+            judges = [self._judge.of_rows(sample, count) for count in step.hardest_rows]
+            build = partial(plan.engine, config=self._config, shapes=shapes)
+            engine = judges[0].checked(self._base_body, build)
+            ours, theirs = (
+                [timer for judge in judges for timer in judge.timers(each)]
+                for each in (engine, self._engine)
+            )
+            if self._forced is not None or is_won(race(ours, theirs, self._seconds_for_a_race())):
+                self._base_plan, self._by_shapes[shapes] = plan, engine
+                taken.append(str(shapes[0][1][0]))
+                self._note(name, chosen=True, reason=f"in tiles of {', '.join(taken)} rows")
+        if not taken:
+            raise UnsupportedError(f"it was not clearly faster than {self._name}")
 
     def _win_race(self, name: str, engine: Engine, samples: slice) -> list[float]:
         """Return its times, or raise. They follow from the holder's, so that all compare."""
         ours, theirs = (self._judge.timers(each, samples) for each in (engine, self._engine))
-        is_open = self._forced is None
-        ratios = race(ours, theirs, self._seconds_left() * _SHARE_FOR_A_RACE if is_open else 0)
+        ratios = race(ours, theirs, self._seconds_for_a_race())
         seconds = [ratio * held for ratio, held in zip(ratios, self._seconds[samples], strict=True)]
         noted = [*self._trials[name].seconds]
         noted[samples] = seconds
         self._note(name, seconds=tuple(noted))
-        if is_open and not is_won(ratios):
+        if self._forced is None and not is_won(ratios):
             raise UnsupportedError(f"it was not clearly faster than {self._name}")
         return seconds
+
+    def _seconds_for_a_race(self) -> float:
+        return self._seconds_left() * _SHARE_FOR_A_RACE if self._forced is None else 0
 
     def _note(self, name: str, **fields: Any) -> None:
         self._trials[name] = self._trials[name]._replace(**fields)
 
     def _seconds_left(self) -> float:
         return self._deadline - time.monotonic()
+
+
+def _is_recurrent(body: Body) -> bool:
+    """Whether a loop holds products, which only XLA compiles there."""
+    steps = (step for node in body.all_nodes() if node.op in LOOPS for step in node.bodies)
+    return any(node.op in PRODUCTS for step in steps for node in step.all_nodes())
 
 
 def _named_inputs(runner: Runner, samples: Any) -> list[dict[str, Any]]:

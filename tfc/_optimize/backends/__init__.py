@@ -23,11 +23,7 @@ BACKENDS = {
     "inline": "executors:Inline",
     "compiled": "xla:Xla",
 }
-"""By the name that reports and stored plans use, in the order of trial.
-
-The likeliest gains come first, in case time runs out. Those for fixed shapes come last, since they
-build on the rest.
-"""
+"""By the name that reports and stored plans use. Each builds on those before it."""
 
 
 def backend_named(name: str) -> type["Backend"]:
@@ -55,7 +51,9 @@ class Backend:
     is_groundwork: ClassVar[bool] = False
     """Whether later steps build on it even if it is no faster by itself."""
     can_be_stopped: ClassVar[bool] = True
-    """If not, a call with a timeout or a trace goes without it."""
+    """If not, a trace goes without it, as does a call with a timeout that may never end."""
+    compiles: ClassVar[bool] = False
+    """Whether it joins ops into code that computes all their results, needed or not."""
     serves_fixed_shapes: ClassVar[bool] = True
     """If not, the engines for fixed shapes go without it."""
     reordered: ClassVar[frozenset[str]] = frozenset()
@@ -65,6 +63,19 @@ class Backend:
     def candidates(cls, name: str, samples: Sequence[Shapes]) -> Mapping[str, Self]:
         """Return the steps that a search should try, by their names in its report."""
         return {name: cls(name)}
+
+    def for_batches(self) -> Sequence[Self]:
+        """Return the steps that may carry the gain of this one to other numbers of rows."""
+        return ()
+
+    @property
+    def hardest_rows(self) -> Sequence[int]:
+        """For one of those, the numbers of rows on which it gains least."""
+        return ()
+
+    def takes(self, shapes: Mapping[int, tuple[int, ...]]) -> bool:
+        """Whether the engine of its `shapes` takes a call of these, by the arguments' places."""
+        return shapes.items() <= dict(self.shapes or ()).items()
 
     def in_precision(self, precision: str) -> Self | None:
         """Return the step that computes in `precision`, if that is lower and it can."""

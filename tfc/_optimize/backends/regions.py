@@ -26,6 +26,8 @@ _USUAL = 1000
 class Compiler(Backend, ABC):
     """A back end that says which nodes it supports, and compiles a region of them."""
 
+    compiles = True
+
     @abstractmethod
     def supports(self, body: Body, node: Node) -> bool:
         """Whether it gives TensorFlow's results for the node, on all that passes the guards."""

@@ -1,4 +1,4 @@
-"""Runs a batch one row at a time, so that a large net's tensors stay in the cache."""
+"""Runs a batch in parts: row by row for the processor's cache, or in tiles of a compiled size."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -40,10 +40,7 @@ class _RunOfEachRow:
     """Stands in for a run whose rows are separate."""
 
     def __init__(self, whole: Run) -> None:
-        self._whole = whole
-
-    def encode(self, values: tuple[object, ...]) -> tuple[Tensor, ...]:
-        return self._whole.encode(values)
+        self._whole, self.encode = whole, whole.encode
 
     def quickest_call(
         self, extras: RunExtras | None
@@ -62,6 +59,30 @@ class _RunOfEachRow:
             columns = zip(*(self._whole.run(row, extras) for row in rows), strict=True)
             return [Tensor(np.concatenate(parts), parts[0].dtype) for parts in columns]
         return self._whole.run(tensors, extras)
+
+
+class RunInTiles:
+    """Stands in for a run of exactly so many separate `rows`, and takes any number above zero."""
+
+    def __init__(self, tile: Run, rows: int) -> None:
+        self._tile, self._rows, self.encode = tile, rows, tile.encode
+
+    def quickest_call(
+        self, extras: RunExtras | None
+    ) -> Callable[[tuple[object, ...]], list[Tensor]]:
+        return lambda values: self.run(values, extras)
+
+    def run(self, values: tuple[object, ...], extras: RunExtras | None) -> list[Tensor]:
+        arrays, size = [*map(np.asarray, values)], self._rows
+        if (count := len(arrays[0])) == size:
+            return self._tile.run(values, extras)
+        # Copies of the last row fill the last tile, as they can fail only where it does.
+        tiles = (
+            tuple(array.take(np.arange(start, start + size), 0, mode="clip") for array in arrays)
+            for start in range(0, count, size)
+        )
+        columns = zip(*(self._tile.run(tile, extras) for tile in tiles), strict=True)
+        return [Tensor(np.concatenate(parts)[:count], parts[0].dtype) for parts in columns]
 
 
 def check_rows_are_separate(body: Body) -> None:

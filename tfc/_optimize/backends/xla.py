@@ -5,6 +5,8 @@ know, and it clamps an index that TensorFlow would refuse. So only floats and bo
 shapes enter a region, and the integers in one come from constants and shapes alone.
 """
 
+import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
@@ -12,14 +14,16 @@ import numpy as np
 
 from tfc._formats.dtypes import DType, Kind, bool_, float32, float64, int32, int64, kind_of, variant
 from tfc._optimize.backends.regions import Compiler, left_to_grappler
+from tfc._optimize.backends.rows import RunInTiles, check_rows_are_separate
 from tfc._optimize.engine import Shapes
-from tfc._optimize.ir import Body, Node, Ref
-from tfc._optimize.ir.node import LOOPS
+from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
+from tfc._optimize.ir.node import LOOPS, MEASURES
 from tfc._optimize.ir.writing import is_large_constant
 from tfc._optimize.passes.guard_values import PRODUCTS
+from tfc._optimize.work import Work, work_of
+from tfc._runtime.signature.runner import Run
 
-_MEASURES = frozenset({"Shape", "ShapeN", "Size", "Rank", "TensorListLength"})
-COMPILABLE = _MEASURES | frozenset(
+COMPILABLE = MEASURES | frozenset(
     """
     Abs Add AddN AddV2 All Any AvgPool BatchMatMul BatchMatMulV2 BatchMatMulV3 BatchToSpaceND
     BiasAdd BroadcastTo Cast Ceil ClipByValue ConcatV2 Const Conv2D Conv2DBackpropInput Conv3D Cos
@@ -55,12 +59,19 @@ _MERGING_NOTHING = frozenset(
     {"Conv2D", "DepthwiseConv2dNative", "L2Loss", "MatMul", "Relu", "Relu6", "Sigmoid", "Tanh"}
 )
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_TILES = ((1, 1, 1), (2, 2, 4), (8, 5, 16), (32, 17, None))
+"""The rows of each tile, with the least and the most of the calls that it takes."""
+_LARGE_BATCH = 256
 
 
+@dataclasses.dataclass(frozen=True)
 class Xla(Compiler):
     """Makes each region a function that XLA must compile, which it does in the first run."""
 
-    can_be_stopped = False
+    least_rows: int | None = None
+    """If set, `shapes` are those of a tile, and it takes calls with from this many rows."""
+    most_rows: int | None = None
+
     reordered = PRODUCTS | {"BatchMatMulV2", "Einsum", "TensorListFromTensor"}
     """The last of these is what feeds a loop."""
 
@@ -70,6 +81,41 @@ class Xla(Compiler):
             return {name: cls(name, *samples)}
         return {f"{name} for sample {samples.index(each)}": cls(name, each) for each in samples}
 
+    def for_batches(self) -> Sequence[Self]:
+        shapes = self.shapes or ()
+        if len(counts := {shape[:1] for _, shape in shapes}) != 1 or () in counts:
+            return ()
+        tiles = (
+            (tuple((place, (rows, *shape[1:])) for place, shape in shapes), least, most)
+            for rows, least, most in _TILES
+        )
+        return [type(self)(self.name, *tile) for tile in tiles if tile[0] != shapes]
+
+    @property
+    def hardest_rows(self) -> Sequence[int]:
+        least = self.least_rows or 1
+        return (least,) if self.most_rows else (least, _LARGE_BATCH)
+
+    def takes(self, shapes: Mapping[int, tuple[int, ...]]) -> bool:
+        if self.least_rows is None:
+            return super().takes(shapes)
+        tile, counts = dict(self.shapes or ()), {shape[:1] for shape in shapes.values()}
+        if len(counts) != 1 or any(shape[1:] != tile[i][1:] for i, shape in shapes.items()):
+            return False
+        return all(self.least_rows <= rows <= (self.most_rows or math.inf) for (rows,) in counts)
+
+    def prepared(self, body: Body) -> Body:
+        if self.least_rows is not None:
+            check_rows_are_separate(body)
+            if work_of(body) is not Work.STEADY:
+                raise UnsupportedError("the shapes of its results may depend on the values")
+        return body
+
+    def wrapped(self, run: Run) -> Run:
+        if self.least_rows is None or not self.shapes:
+            return run
+        return RunInTiles(run, self.shapes[0][1][0])
+
     def supports(self, body: Body, node: Node) -> bool:
         inputs = [body.dtype(ref) for ref in node.inputs]
         if node.op not in COMPILABLE or not all(t in _DTYPES for t in (*inputs, *node.dtypes)):
@@ -78,7 +124,7 @@ class Xla(Compiler):
             inner = (self.supports(f, each) for f in node.bodies for each in f.nodes.values())
             is_rewritten = any(map(left_to_grappler, node.bodies))
             return all(inner) and not is_rewritten and not _values_steer_integers(node)
-        reads_values = node.op not in _MEASURES and any(t in _FREE_TO_ENTER for t in inputs)
+        reads_values = node.op not in MEASURES and any(t in _FREE_TO_ENTER for t in inputs)
         gives_integers = any(kind_of(dtype) is Kind.INTEGER for dtype in node.dtypes)
         return _can_match(body, node) and not (reads_values and gives_integers)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 CHOICES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 LOOPS = frozenset({"While", "StatelessWhile"})
+MEASURES = frozenset({"Shape", "ShapeN", "Size", "Rank", "TensorListLength"})
 
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
 TABLES = frozenset(

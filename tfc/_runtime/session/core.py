@@ -47,6 +47,8 @@ class SessionCore:
     `overrides` is a ConfigProto of settings that tfc chooses, on top of the user's `config`.
     """
 
+    is_steady = False
+
     def __init__(self, graph: Graph, config: Config, overrides: Message = None) -> None:
         prepare_pools(config)
         self.graph, self.config = graph, config
@@ -134,6 +136,9 @@ class SessionCore:
         targets = self._prepare(given, fetches, targets)
         unset = map(self.graph.output, self._needed_among(self.unset_variables, given, ends))
         return ResolvedRun(self.raw, feeds, fetches, targets, self.ledger, unset=list(unset))
+
+    def narrowed(self, fetches: Sequence[Output]) -> "SessionCore":
+        return self
 
     def hand_over(self, values: Mapping[str, Tensor], targets: Sequence[str]) -> None:
         """Run `targets`, which keep the memory of `values` with no copy. Never write to those."""

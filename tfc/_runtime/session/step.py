@@ -1,5 +1,6 @@
 """A run whose feeds, fetches and targets are resolved once."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
@@ -67,11 +68,22 @@ class ResolvedRun:
         fed, computed = raw_ends(self._places), raw_ends(self._computed)
         fed_checks = tuple(checks[place] for place in self._places.values())
         self._raw = session.step(fed, fed_checks, computed, raw_ends(targets), hooks)
-        self._encoder = session.step(raw_ends(feed.output for feed in feeds), checks, [], [], hooks)
+        self._step_with = lambda checks: session.step(
+            fed, checks, computed, raw_ends(targets), hooks
+        )
+        encoder = session.step(raw_ends(feed.output for feed in feeds), checks, [], [], hooks)
+        self.encode: Callable[[tuple[object, ...]], tuple[Tensor, ...]] = encoder.encode
+        """Returns the tensors that a run would feed, or raises as it would."""
 
-    def encode(self, values: tuple[object, ...]) -> tuple[Tensor, ...]:
-        """Return the tensors that a run would feed, or raise as it would."""
-        return self._encoder.encode(values)
+    def prepare(self) -> None:
+        """Have TensorFlow optimise the graph and make its kernels, as a first run would.
+
+        It has no call for that. But it does so before it refuses feeds of the wrong dtypes.
+        """
+        wrong = [dtypes.int8 if fed.dtype is dtypes.uint8 else dtypes.uint8 for fed in self._places]
+        if wrong:
+            with contextlib.suppress(errors.Error):
+                self._step_with(tuple((dtype, None, "") for dtype in wrong)).run((0,) * len(wrong))
 
     def quickest_call(
         self, extras: RunExtras | None

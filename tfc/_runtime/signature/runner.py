@@ -34,7 +34,8 @@ Shortcuts: TypeAlias = dict[tuple[str, ...], tuple[Callable[..., list[Any]], tup
 class Run(Protocol):
     """What a runner needs of a resolved run: a `ResolvedRun`, or an optimised stand-in."""
 
-    def encode(self, values: tuple[object, ...]) -> tuple[Tensor, ...]: ...
+    @property
+    def encode(self) -> Callable[[tuple[object, ...]], tuple[Tensor, ...]]: ...
 
     def run(self, values: tuple[object, ...], extras: RunExtras | None) -> list[Tensor]: ...
 
@@ -52,6 +53,12 @@ class Core(Protocol):
     def resolve(
         self, feeds: Sequence[Feed], fetches: Sequence[Output], targets: Sequence[Operation]
     ) -> Run: ...
+
+    def narrowed(self, fetches: Sequence[Output]) -> "Core":
+        """Return the core on which runs that fetch only these are quickest."""
+
+    @property
+    def is_steady(self) -> bool: ...
 
     def extras(self, timeout: float | None) -> RunExtras | None: ...
 
@@ -91,7 +98,8 @@ class Runner:
                     f"the signature {self.spec.name!r} has no output {name!r}; {known}"
                 )
         kept = {name: self.spec.outputs[name] for name in outputs}
-        return Runner(self.core, self.spec._replace(outputs=kept), self.timeout)
+        fetches = [end for end in ends_of(self.graph, kept.values()) if isinstance(end, Output)]
+        return Runner(self.core.narrowed(fetches), self.spec._replace(outputs=kept), self.timeout)
 
     def with_timeout(self, timeout: float | None) -> "Runner":
         """Return a copy with another timeout. It shares what is resolved, and so costs little."""
@@ -247,6 +255,11 @@ class Runner:
     def ops(self) -> set[str]:
         """All that a call may run. It need not give every input, so none counts as fed."""
         return ops_run(raw_graph(self.graph), raw_ends(self._ends))
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether calls of equal shapes are sure to take equally long, on the calling thread."""
+        return self.core.is_steady
 
     @property
     def has_effects(self) -> bool:
