@@ -8,11 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-import tf2onnx
 from keras import layers
-from onnx.numpy_helper import from_array
 
 from benchmarks import nets
+from benchmarks.optimized.converting import convert
 
 FOLDER = nets.BUILD / "architectures"
 
@@ -69,14 +68,6 @@ def _built(name: str) -> Any:
     return net
 
 
-def _embed_captures(model: Any, function: Any) -> None:
-    """tf2onnx leaves as inputs the tensors that a layer holds outside its variables."""
-    values = {inner.name: outer for outer, inner in function.graph.captures}
-    for extra in model.graph.input[1:]:
-        model.graph.initializer.append(from_array(values[extra.name].numpy(), extra.name))
-    del model.graph.input[1:]
-
-
 def make(name: str) -> tuple[Path, Path]:
     """Return the export and the ONNX file, which is written last and so marks a finished pair."""
     if (onnx_file := FOLDER / f"{name}.onnx").exists():
@@ -85,10 +76,5 @@ def make(name: str) -> tuple[Path, Path]:
     net = _built(name)
     net.export(str(FOLDER / name), verbose=False)
     inputs = [tf.TensorSpec(net.input_shape, name="x")]
-    function = tf.function(lambda x: net(x), input_signature=inputs)
-    converted, _ = tf2onnx.convert.from_function(function, inputs, opset=17)
-    _embed_captures(converted, function.get_concrete_function())
-    partial = onnx_file.with_suffix(".partial")
-    partial.write_bytes(converted.SerializeToString())
-    partial.rename(onnx_file)
+    convert(tf.function(lambda x: net(x), input_signature=inputs), inputs, onnx_file)
     return FOLDER / name, onnx_file

@@ -2,28 +2,30 @@
 
 import time
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from statistics import median
 from typing import Any
 
 import numpy as np
 import onnxruntime
 import tensorflow as tf
+import tensorflow_text  # noqa: F401 - It gives the tokeniser's ops to both sides.
 
 import tfc
-from benchmarks.optimized.jobs import Job
-from benchmarks.optimized.searching import signature_of
+from benchmarks.optimized.jobs import Inputs, Job
+from benchmarks.optimized.searching import ROUGH_TOLERANCE, signature_of
 
 OPTIMIZED, PLAIN, OFFICIAL, ONNX = "optimised", "tfc", "tensorflow", "onnxruntime"
+TIMED, SERVED, SERVED_PLAIN = "with a timeout", "served", "served plain"
 Call = Callable[[], list[Any]]
+_Way = Callable[[Inputs], Call]
 
-_TURN_SECONDS, _LEAST_SECONDS, _LEAST_ROUNDS = 0.15, 8, 3
+_TIMEOUT_SECONDS = 1
+_TURN_SECONDS, _LEAST_SECONDS, _LEAST_ROUNDS = 0.1, 5, 3
 _PAUSE_SECONDS, _MOST_PAUSES, _IDLE_SHARE = 0.01, 1000, 0.1
 
 
-def _ours(job: Job, signature: tfc.Signature) -> Call:
-    inputs, outputs = job.inputs, job.outputs
-
+def _of_signature(signature: Any, outputs: list[str], inputs: Inputs) -> Call:
     def call() -> list[Any]:
         results = signature(**inputs)
         return [results[name].numpy() for name in outputs]
@@ -31,47 +33,58 @@ def _ours(job: Job, signature: tfc.Signature) -> Call:
     return call
 
 
-def _official(job: Job) -> Call:
+def _official(job: Job, names: list[str]) -> _Way:
     if job.path.is_dir():
-        model = tf.saved_model.load(str(job.path))
-        signature = model.signatures["serving_default"]
-
-        def call(keep_alive: object = model) -> list[Any]:
-            results = signature(**job.inputs)
-            return [results[name].numpy() for name in job.outputs]
-
-        return call
+        model = tf.saved_model.load(str(job.path))  # Its signature does not keep it alive.
+        return lambda inputs: _of_signature(
+            model.signatures["serving_default"],
+            job.outputs,
+            {key: tf.constant(v) if isinstance(v, list) else v for key, v in inputs.items()},
+        )
     graph_def = tf.compat.v1.GraphDef.FromString(job.path.read_bytes())
     whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph_def, name=""), [])
-    pruned = whole.prune([*job.inputs], job.outputs)
-    return lambda: [result.numpy() for result in pruned(*map(tf.constant, job.inputs.values()))]
+    pruned = whole.prune(names, job.outputs)
+    return lambda inputs: lambda: [r.numpy() for r in pruned(*map(tf.constant, inputs.values()))]
 
 
-def _onnx(job: Job, threads: int) -> Call:
+def _onnx(job: Job, threads: int) -> _Way:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(job.onnx_file, options)
     names = [output.name for output in session.get_outputs()]
-    outputs = job.outputs if len(names) > 1 else names
-    return lambda: session.run(outputs, job.inputs)
+    run = partial(session.run, job.outputs if len(names) > 1 else names)
+    if prepare := job.for_onnx:
+        return lambda inputs: lambda: run(prepare(inputs))
+    return lambda inputs: partial(run, inputs)
 
 
-def contenders(job: Job, optimized: Path, threads: int) -> dict[str, Call]:
-    config = tfc.Config(intra_op_threads=threads)
-    plain = signature_of(tfc.load(job.path, config=config), job.inputs, job.outputs)
-    calls = {
-        OPTIMIZED: _ours(job, tfc.load(optimized, config=config).default_signature),
-        PLAIN: _ours(job, plain),
-        OFFICIAL: _official(job),
+def ways_to_run(job: Job, model: tfc.Model, fast: tfc.Signature, threads: int) -> dict[str, _Way]:
+    sample = next(iter(job.calls.values()))
+    signatures = {
+        OPTIMIZED: fast,
+        TIMED: fast.with_options(timeout=_TIMEOUT_SECONDS),
+        PLAIN: signature_of(model, sample, job.outputs),
     }
+    ways: dict[str, _Way] = {
+        name: partial(_of_signature, each, job.outputs) for name, each in signatures.items()
+    }
+    ways[OFFICIAL] = _official(job, [*sample])
     if job.onnx_file:
-        calls[ONNX] = _onnx(job, threads)
+        ways[ONNX] = _onnx(job, threads)
+    return ways
+
+
+def check_agreement(job: Job, calls: dict[str, Call]) -> None:
+    """This also warms each of them up."""
     results = {name: call() for name, call in calls.items()}
+    # Pillow rounds the pixels that it resizes.
+    shares = {ONNX: 0.02} if job.name == "resnet50_jpeg" else {}
+    if job.precision != "float32":
+        shares[OPTIMIZED] = ROUGH_TOLERANCE
     for name, arrays in results.items():
         for array, expected in zip(arrays, results[OFFICIAL], strict=True):
-            margin = 5e-3 * np.abs(expected).max()
+            margin = shares.get(name, 5e-3) * np.abs(expected).max()
             np.testing.assert_allclose(array, expected, atol=margin, err_msg=name)
-    return calls
 
 
 def _wait_until_idle() -> None:

@@ -1,80 +1,124 @@
-"""The table and the chart that open the manual's page on performance."""
+"""The tables and the chart that open the manual's page on performance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from benchmarks.optimized.jobs import Job
-from benchmarks.optimized.peers import OFFICIAL, ONNX, OPTIMIZED, PLAIN
-from benchmarks.optimized.searching import Found
+from benchmarks.optimized.jobs import LARGE_BATCH
+from benchmarks.optimized.peers import OFFICIAL, ONNX, OPTIMIZED, PLAIN, SERVED, SERVED_PLAIN, TIMED
+from benchmarks.optimized.searching import SECONDS, Found
 from benchmarks.report import DOCS, machine, rounded
 
 _SPEEDS = "Model", "A call", "Over plain tfc", "Over `tensorflow`", "Over onnxruntime"
-_MEAN_OVER_ONNX, _LEAST_OVER_ONNX, _MOST_MEMORY = 1.0, 0.75, 1.2
+_SEARCHES = "Model", "Routes", f"Search, of {SECONDS} s", "Memory", "With a timeout"
+_SINGLE = "architectures", "trained", "public"
+_TIMED_SHARE, _TIMED_SECONDS = 0.9, 20e-6
 
 
 class Row(NamedTuple):
-    job: Job
+    group: str
+    model: str
+    title: str
     found: Found
     seconds: dict[str, float]
 
     def over(self, peer: str) -> float:
         return self.seconds[peer] / self.seconds[OPTIMIZED]
 
+    @property
+    def memory(self) -> float:
+        return self.found.optimized_bytes / self.found.plain_bytes
 
-def _ratio(ratio: float, least: float | None = None, most: float | None = None) -> str:
-    is_missed = (least and ratio < least) or (most and ratio > most)
-    return f"{rounded(ratio)}x" + f", **missed** {least or most}x" * bool(is_missed)
+    @property
+    def timeout_cost(self) -> str:
+        extra = self.seconds[TIMED] - self.seconds[OPTIMIZED]
+        return f"{_times(1 / self.over(TIMED))} ({extra * 1e6:+,.0f} µs)"
 
-
-def _speeds(row: Row) -> list[str]:
-    job, _, seconds = row
-    return [
-        job.title,
-        f"{rounded(seconds[OPTIMIZED] * 1e3)} ms",
-        _ratio(row.over(PLAIN), 1),
-        _ratio(row.over(OFFICIAL), job.target),
-        _ratio(row.over(ONNX), job.target and _LEAST_OVER_ONNX) if ONNX in seconds else "no ONNX",
-    ]
-
-
-def _search(row: Row) -> list[str]:
-    job, found, _ = row
-    memory = _ratio(found.optimized_bytes / found.plain_bytes, most=_MOST_MEMORY)
-    return [job.title, str(job.batch_size or "as recorded"), found.route, memory]
+    @property
+    def timeout_excess(self) -> float:
+        """What a timeout adds, over what the target allows."""
+        allowed = max(self.seconds[OPTIMIZED] * (1 / _TIMED_SHARE - 1), _TIMED_SECONDS)
+        return (self.seconds[TIMED] - self.seconds[OPTIMIZED]) / allowed
 
 
-def _table(header: Sequence[str], lines: Iterable[list[str]]) -> str:
+def _times(ratio: float) -> str:
+    return f"{rounded(ratio)}x"
+
+
+def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     rule = ["---", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
 
 
-def _speed_table(rows: Sequence[Row], batch_size: int) -> str:
-    """The public models have inputs of their own, and stand with the batches of one."""
-    if not (group := [row for row in rows if (row.job.batch_size or 1) == batch_size]):
-        return ""
-    table = _table(_SPEEDS, map(_speeds, group))
-    if not (ratios := [row.over(ONNX) for row in group if row.job.batch_size]):
-        return table
-    mean = _ratio(geometric_mean(ratios), _MEAN_OVER_ONNX if batch_size == 1 else None)
-    return (
-        f"{table}\n\nAt batch size {batch_size}, the geometric mean of the first {len(ratios)} "
-        f"over onnxruntime is {mean}."
-    )
+def _target(work: str, figure: str, target: str, is_met: bool) -> list[str]:
+    return [work, figure, target, "met" if is_met else "**missed**"]
 
 
-def summary(rows: Sequence[Row], threads: int) -> str:
+def _least_over_onnx(work: str, rows: Sequence[Row], target: float) -> Iterator[list[str]]:
+    if ratios := [row.over(ONNX) for row in rows]:
+        yield _target(work, ", ".join(map(_times, ratios)), f"{target}x", min(ratios) >= target)
+
+
+def _targets(rows: Sequence[Row], has_bfloat16: bool) -> Iterator[list[str]]:
+    def of(group: str) -> list[Row]:
+        return [row for row in rows if row.group == group]
+
+    if nets := of("architectures"):
+        mean = geometric_mean(row.over(ONNX) for row in nets)
+        work = f"{len(nets)} architectures over onnxruntime, geometric mean"
+        yield _target(work, _times(mean), "1.2x", mean >= 1.2)
+        slowest = min(nets, key=lambda row: row.over(ONNX))
+        yield from _least_over_onnx(f"The slowest of them: {slowest.title}", [slowest], 0.95)
+    lengths = [row for row in of("trained") if row.model == "minilm"]
+    yield from _least_over_onnx("MiniLM at each length, optimised on the first", lengths, 1.25)
+    yield from _least_over_onnx(f"The large nets at batch size {LARGE_BATCH}", of("batches"), 1.0)
+    if timed := [row for row in rows if TIMED in row.seconds]:
+        worst = max(timed, key=lambda row: row.timeout_excess)
+        work, target = f"A call with a timeout, at worst: {worst.title}", "0.9x, or within 20 µs"
+        yield _target(work, worst.timeout_cost, target, worst.timeout_excess <= 1)
+    for seconds in (row.seconds for row in rows if SERVED in row.seconds):
+        share = (seconds[SERVED_PLAIN] - seconds[SERVED]) / (seconds[PLAIN] - seconds[OPTIMIZED])
+        work = "The share of the LSTM's gain in time that it keeps when served"
+        yield _target(work, f"{share:.0%}", "90%", share >= 0.9)
+    work = "bfloat16 on MiniLM and ResNet-50, over onnxruntime's float32"
+    yield from _least_over_onnx(work, of("bfloat16"), 1.8)
+    if not has_bfloat16:
+        yield [work, "this processor has no bfloat16", "1.8x", "not run"]
+    if single := [row for row in rows if row.group in _SINGLE]:
+        worst = max(single, key=lambda row: row.memory)
+        work = f"Memory after the search, at worst: {worst.title}"
+        yield _target(work, _times(worst.memory), "1.3x", worst.memory <= 1.3)
+
+
+def _title(row: Row) -> str:
+    endings = {"batches": f", batch size {LARGE_BATCH}", "bfloat16": ", bfloat16 allowed"}
+    return row.title + endings.get(row.group, "")
+
+
+def _speeds(row: Row) -> list[str]:
+    peers = (PLAIN, OFFICIAL, ONNX)
+    ratios = (_times(row.over(peer)) if peer in row.seconds else "no ONNX" for peer in peers)
+    return [_title(row), f"{rounded(row.seconds[OPTIMIZED] * 1e3)} ms", *ratios]
+
+
+def _search(row: Row) -> list[str]:
+    routes = ", ".join(route for route in row.found.routes if route != "frozen") or "frozen"
+    timeout = row.timeout_cost if TIMED in row.seconds else ""
+    return [_title(row), routes, f"{row.found.seconds:.0f} s", _times(row.memory), timeout]
+
+
+def parts(rows: Sequence[Row], threads: int, *, has_bfloat16: bool) -> dict[str, str]:
+    """Return the text for each pair of marks in the page."""
+    targets = _table(("Work", "Measured", "Target", ""), _targets(rows, has_bfloat16))
     settings = f"Each peer has {threads} thread(s) within an op, and otherwise its defaults."
-    return f"{_speed_table(rows, 1)}\n\n{machine()}\n{settings}"
-
-
-def details(rows: Sequence[Row]) -> str:
-    sizes = sorted({row.job.batch_size or 1 for row in rows} - {1})
-    searches = _table(("Model", "Batch size", "Route", "Memory"), map(_search, rows))
-    return "\n\n".join([*(_speed_table(rows, size) for size in sizes), searches])
+    first_rows = {(row.group, row.model): row for row in reversed(rows)}.values()
+    return {
+        "optimised": f"{_table(_SPEEDS, map(_speeds, rows))}\n\n{machine()}\n{settings}",
+        "searches": f"{targets}\n\n{_table(_SEARCHES, map(_search, reversed(first_rows)))}",
+    }
 
 
 def _draw_chart(rows: Sequence[Row]) -> None:
@@ -91,7 +135,7 @@ def _draw_chart(rows: Sequence[Row]) -> None:
     axes.set_xscale("log")
     ticks = [1, 2, 5, 10, 20, 50]
     axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
-    axes.set_yticks(range(len(rows)), [row.job.title for row in rows])
+    axes.set_yticks(range(len(rows)), [row.title for row in rows])
     axes.set_title("Speed over the tensorflow package, at batch size 1")
     axes.margins(x=0.08)
     axes.minorticks_off()
@@ -102,13 +146,12 @@ def _draw_chart(rows: Sequence[Row]) -> None:
         figure.savefig(DOCS / "optimized.svg", metadata={"Date": None, "Creator": None})
 
 
-def write_docs(rows: Sequence[Row], threads: int) -> None:
+def write_docs(parts: dict[str, str], rows: Sequence[Row]) -> None:
     page = DOCS / "performance.md"
-    chart = "![Speed of optimised models](optimized.svg)"
-    text = page.read_text()
-    parts = {"optimised": f"{summary(rows, threads)}\n\n{chart}", "searches": details(rows)}
+    text, chart = page.read_text(), "![Speed of optimised models](optimized.svg)"
+    parts = parts | {"optimised": f"{parts['optimised']}\n\n{chart}"}
     for mark, part in parts.items():
         before, _, rest = text.partition(start := f"<!-- {mark} -->\n")
         text = before + start + part + "\n" + rest[rest.index(f"<!-- end of {mark} -->") :]
     page.write_text(text)
-    _draw_chart([row for row in rows if row.job.batch_size == 1])
+    _draw_chart([row for row in rows if row.group in ("architectures", "trained")])
