@@ -187,9 +187,13 @@ class Chunk(abc.ABC):
         is_wrapped = isinstance(first, dict) and first.keys() in ({"b64"}, json_values.FILE_KEYS)
         return is_wrapped or isinstance(first, bytes | bytearray)
 
-    def suspects(self, name: str, rows: range, spec: TensorSpec) -> Iterable[int]:
-        """Guess which of some refused `rows` are to blame, if that is quicker than halving them."""
-        return ()
+    def suspects(self, name: str, rows: range, spec: TensorSpec) -> Mapping[int, bool]:
+        """Guess at some bad rows, more quickly than halving would. Each says whether it is null."""
+        return {}
+
+    def picked(self, spans: Sequence[range]) -> "Chunk | None":
+        """Return only some of the rows, if they can then share a run at little cost."""
+        return None
 
     def side_by_side(self, names: Sequence[str], rows: range, spec: TensorSpec) -> Tensor:
         """Return a matrix with the elements of each row's values end to end."""

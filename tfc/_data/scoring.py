@@ -9,13 +9,17 @@ such rows are kept, leaves a gap in the results.
 import bisect
 import functools
 import itertools
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from tfc import errors
 from tfc._data import stacking
 from tfc._data.columns import (
     FULL_BATCH_BYTES,
+    MISSING,
     BadRows,
     Chunk,
     Place,
@@ -38,6 +42,10 @@ _USUAL_BATCH_BYTES = 2 << 20
 _FIRST_CHECKS, _LATER_CHECKS = 64, 4
 """How many rows of a batch also run alone, where the graph cannot tell if they stay apart."""
 _NOT_RUN_AGAIN = "\nThe model may change its state, so these rows were not run again one by one."
+_BLAMED = re.compile(r"indices\[(\d+)")
+"""How a lookup names the index that is out of range."""
+_MOST_GUESSES = 16
+"""After so many in a row, halving is the safer way to a batch's bad rows."""
 _NO_ROWS_FAULT = (
     errors.AbortedError,
     errors.CancelledError,
@@ -108,9 +116,8 @@ class _Batch(NamedTuple):
     verdict: Verdict = "together"
     """How to run the rows, which may affect each other."""
 
-    def cut(self, size: int) -> Iterator["_Batch"]:
-        """Yield `size` rows at a time. That costs far less than to encode them again."""
-        spans = [self.rows[start : start + size] for start in range(0, len(self.rows), size)]
+    def cut(self, spans: Sequence[range]) -> Iterator["_Batch"]:
+        """Yield the rows in `spans` that cover them. That costs far less than encoding again."""
         for rows, feeds in zip(spans, self.feeds_of(list(map(len, spans))), strict=True):
             yield _Batch(rows, feeds, True, None, self.joined)
 
@@ -166,8 +173,7 @@ class Scorer:
         chunk = self._decoding(chunk)
         size = self._size_for(chunk) if chunk.most_rows else self.size
         is_plain = self._may_be_plain and self._mixing((*self._specs,)).never_mixes()
-        for start in chunk.rows[::size]:
-            rows = chunk.rows[start : start + size]
+        for rows in _spans(chunk.rows, size):
             if is_plain and (results := self._run_unstacked(chunk, rows)) is not None:
                 yield results
                 continue
@@ -177,7 +183,9 @@ class Scorer:
                 if batch.verdict == "checked" and (checked := self._run_checked(batch)):
                     yield checked
                     continue
-                for each in [batch] if batch.verdict == "together" else batch.cut(1):
+                for each in (
+                    [batch] if batch.verdict == "together" else batch.cut(_spans(batch.rows, 1))
+                ):
                     try:
                         results = self._runner.run(each.feeds)
                     except (*REFUSALS, errors.Error) as error:
@@ -200,19 +208,58 @@ class Scorer:
         # A batch that changes state cannot be run again, to tell its bad row from the others.
         most = 1 if is_one_by_one or (are_kept and self._has_effects) else None
 
-        def runs(rows: range) -> Iterator[_Run]:
-            for span in _around(rows, [row for row in unread if row in rows]):
-                if span.start in unread:
-                    yield _Run(span, {}, faults={span.start: cause_of(unread[span.start])})
-                    continue
-                for item in self._batches(chunk, span, most):
-                    yield from self._run(chunk, item) if isinstance(item, _Batch) else [item]
-
-        for start in chunk.rows[::size]:
-            for rows, results, whole, bad in _gathered(runs(chunk.rows[start : start + size])):
+        for span in _spans(chunk.rows, size):
+            known = {row: cause_of(error) for row, error in unread.items() if row in span}
+            for rows, results, whole, bad in _gathered(self._runs(chunk, span, most, known)):
                 kept = {name: chunk.kept(name, rows) for name in self._keep}
                 faults = {row - rows.start: cause for row, cause in bad.items()}
                 yield Part(chunk.place.of(rows), kept, results, whole, faults)
+
+    def _runs(
+        self, chunk: Chunk, rows: range, most: int | None, faults: dict[int, str]
+    ) -> Iterator[_Run]:
+        """Run `rows`, less those with `faults`, which gains any others that are quick to find."""
+        if self._bad_rows.are_kept and not (faults or fixed_batch_size(self._specs.values())):
+            try:
+                if isinstance(batch := self._batch(chunk, rows, most), _Batch):
+                    return self._run(chunk, batch)
+            except RowError:
+                faults = self._likely_faults(chunk, rows)
+        spans = _around(rows, sorted(faults))
+        good = [span for span in spans if span.start not in faults]
+        if len(good) > 1 and (picked := chunk.picked(good)):
+            return _with_gaps(self._in_turn(picked, [picked.rows], most, {}), rows, faults)
+        return self._in_turn(chunk, spans, most, faults)
+
+    def _in_turn(
+        self, chunk: Chunk, spans: Iterable[range], most: int | None, faults: Mapping[int, str]
+    ) -> Iterator[_Run]:
+        for span in spans:
+            if span.start in faults:
+                yield _Run(span, {}, faults={span.start: faults[span.start]})
+                continue
+            for item in self._batches(chunk, span, most):
+                yield from self._run(chunk, item) if isinstance(item, _Batch) else [item]
+
+    def _likely_faults(self, chunk: Chunk, rows: range) -> dict[int, str]:
+        """Try the rows that the chunk suspects, unless so many are odd that they may be usual."""
+        faults: dict[int, str] = {}
+        for name, binding in self._bindings.items():
+            for column in () if binding.features else binding.columns:
+                suspects = chunk.suspects(column, rows, binding.spec)
+                are_few = len(suspects) <= len(rows) // 8
+                for row in suspects.keys() - faults.keys():
+                    lone = range(row, row + 1)
+                    try:
+                        if suspects[row]:
+                            raise RowError(
+                                lone, ValueError(MISSING + binding.remark), [column], name
+                            )
+                        if are_few:
+                            self._batch(chunk, lone, None)
+                    except RowError as error:
+                        faults[row] = cause_of(error.located(chunk.place))
+        return faults
 
     def _refused(self, chunk: Chunk, error: RowError) -> _Run:
         """Raise for rows that can have no result, or return their faults if such rows are kept."""
@@ -234,20 +281,20 @@ class Scorer:
         except errors.Error as error:
             raise RowError(rows, error).located(chunk.place) from None
 
-    def _run(self, chunk: Chunk, batch: _Batch) -> Iterator[_Run]:
+    def _run(self, chunk: Chunk, batch: _Batch, depth: int = 0) -> Iterator[_Run]:
         results = self._run_checked(batch) if batch.verdict == "checked" else None
         if results is None and batch.verdict != "together":
             yield from self._run_apart(chunk, batch)
             return
         try:
-            found = self._attempt(batch, results)
+            found = self._attempt(batch, results, may_guess=depth < _MOST_GUESSES)
         except RowError as error:
             found = self._refused(chunk, error)
         if isinstance(found, _Run):
             yield found
             return
         for smaller in batch.cut(found):
-            yield from self._run(chunk, smaller)
+            yield from self._run(chunk, smaller, depth + 1)
 
     def _run_checked(self, batch: _Batch) -> Results | None:
         """Run a batch, and some of its rows alone too. Return None if they fail or disagree."""
@@ -268,18 +315,24 @@ class Scorer:
                 return None
         return together
 
-    def _attempt(self, batch: _Batch, results: Results | None) -> _Run | int:
-        """Run a batch that has no `results` yet. A number is the size of batch to try next."""
+    def _attempt(
+        self, batch: _Batch, results: Results | None, may_guess: bool
+    ) -> _Run | list[range]:
+        """Run a batch that has no `results` yet. If it must be cut, return the parts to try."""
         try:
             results = results or self._runner.run(batch.feeds)
         except (*REFUSALS, errors.Error) as error:
             self._check_rerun(batch, error, has_run=isinstance(error, errors.Error))
-            return (len(batch.rows) + 1) // 2
+            # The row that the error seems to name is only a guess, until it has run alone.
+            blamed = may_guess and _BLAMED.search(str(error))
+            if blamed and int(blamed[1]) < len(batch.rows):
+                return _around(batch.rows, [batch.rows[int(blamed[1])]])
+            return _spans(batch.rows, (len(batch.rows) + 1) // 2)
         whole = self._without_batch_axis(results, batch)
         if whole and len(batch.rows) > 1:
             reason = ValueError(f"the output {min(whole)!r} has no batch axis")
             self._check_rerun(batch, reason, has_run=True)
-            return 1
+            return _spans(batch.rows, 1)
         return _Run(batch.rows, results, whole)
 
     def _run_apart(self, chunk: Chunk, batch: _Batch) -> Iterator[_Run]:
@@ -346,26 +399,14 @@ class Scorer:
             except RowError as error:
                 if len(part) == 1:
                     found = self._refused(chunk, error)
-                elif suspects := self._suspects(chunk, error):
-                    pending += reversed(_around(part, suspects))
-                    continue
                 else:
                     half = (len(part) + 1) // 2
                     found = in_whole_runs(half, self._specs.values())
                     found = found if found < len(part) else half
             if isinstance(found, int):
-                pending += reversed([part[i : i + found] for i in range(0, len(part), found)])
+                pending += reversed(_spans(part, found))
             else:
                 yield found
-
-    def _suspects(self, chunk: Chunk, error: RowError) -> list[int]:
-        """Return a few rows to try alone. It pays only if the loop goes on after a bad one."""
-        binding = self._bindings.get(error.input or "")
-        if not (binding and self._bad_rows.are_kept) or fixed_batch_size(self._specs.values()):
-            return []
-        found = (chunk.suspects(name, error.rows, binding.spec) for name in error.columns)
-        suspects = sorted(set().union(*found))
-        return suspects if len(suspects) <= len(error.rows) // 4 else []
 
     def _batch(self, chunk: Chunk, rows: range, most: int | None) -> _Batch | int:
         """Return the rows as one batch, or the smaller number of them that one run can take."""
@@ -399,6 +440,32 @@ class Scorer:
         if len(rows) > 1 and not fixed:
             verdict = self._mixing((*joined,)).verdict(feeds, not self._has_effects)
         return _Batch(rows, feeds, bool(stacked), fixed, joined, verdict)
+
+
+def _spans(rows: range, size: int) -> list[range]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _with_gaps(runs: Iterable[_Run], rows: range, faults: Mapping[int, str]) -> Iterator[_Run]:
+    """Put the runs of the good `rows`, which were picked out, back among those with `faults`."""
+    bad = sorted(faults)
+    good, done = (
+        np.delete(np.arange(rows.start, rows.stop), np.subtract(bad, rows.start)),
+        rows.start,
+    )
+
+    def within(start: int, stop: int) -> dict[int, str]:
+        first, last = bisect.bisect_left(bad, start), bisect.bisect_left(bad, stop)
+        return {row: faults[row] for row in bad[first:last]}
+
+    for run in runs:
+        start, stop = int(good[run.rows[0]]), int(good[run.rows[-1]]) + 1
+        if done < start:
+            yield _Run(range(done, start), {}, faults=within(done, start))
+        found = within(start, stop) | {int(good[row]): text for row, text in run.faults.items()}
+        yield _Run(range(start, done := stop), run.results, run.whole, dict(sorted(found.items())))
+    if done < rows.stop:
+        yield _Run(range(done, rows.stop), {}, faults=within(done, rows.stop))
 
 
 def _around(rows: range, lone: Iterable[int]) -> list[range]:

@@ -39,6 +39,7 @@ FEATURE_LISTS = {
 """The field of a tf.Example's feature that holds each dtype, and its message."""
 _MOST_PADDING = 1 << 20
 _MOST_REPORT_ROWS = 1 << 16
+_USUAL_AMONG = 64
 _LIKELY_NUMBER = r"^\s*([-+]?[\d.,]+([eE][-+]?\d+)?\s*$|\[)"
 
 
@@ -56,7 +57,7 @@ class ArrowChunk(Chunk):
     def __init__(self, table: pa.Table, place: Place, dialect: Dialect) -> None:
         super().__init__(place)
         self._columns = dict(zip(table.column_names, table.columns, strict=True))
-        self._dialect = dialect
+        self._table, self._dialect = table, dialect
 
     def cells(self, name: str, rows: range, spec: TensorSpec) -> Any:
         if spec.kind == "sparse" and structs.is_vector(self._columns[name].type):
@@ -87,21 +88,28 @@ class ArrowChunk(Chunk):
     def holds_bytes(self, name: str) -> bool:
         return structs.holds_bytes(self._stored(name, range(1)).type)
 
-    def suspects(self, name: str, rows: range, spec: TensorSpec) -> list[int]:
+    def suspects(self, name: str, rows: range, spec: TensorSpec) -> dict[int, bool]:
         """Find nulls, text that is no number, and lists of an odd length or with a null."""
         array = self._stored(name, rows)
-        is_odd = array.is_null().to_numpy(zero_copy_only=False)
+        is_odd = (is_null := array.is_null().to_numpy(zero_copy_only=False)).copy()
         if name in self._dialect.text and spec.dtype is not dtypes.string:
             is_number = pc.match_substring_regex(array, _LIKELY_NUMBER).fill_null(False)
             is_odd |= ~is_number.to_numpy(zero_copy_only=False)
         elif tensors.is_list(array.type):
             lengths = np.diff(splits := tensors.splits_of(array))
             if spec.kind == "dense":
-                is_odd |= lengths != np.median(lengths)
-            if (items := array.flatten()).null_count:
+                is_odd |= lengths != np.bincount(lengths[:_USUAL_AMONG]).argmax()
+            if array.values.null_count and (items := array.flatten()).null_count:
                 gaps = np.flatnonzero(items.is_null().to_numpy(zero_copy_only=False))
                 is_odd[np.searchsorted(splits, gaps, side="right") - 1] = True
-        return [rows[index] for index in np.flatnonzero(is_odd)]
+        return {rows[at]: bool(is_null[at]) for at in np.flatnonzero(is_odd)}
+
+    def picked(self, spans: Sequence[range]) -> "ArrowChunk | None":
+        if self.place.names:
+            return None
+        table = pa.concat_tables(self._table.slice(span.start, len(span)) for span in spans)
+        numbers = itertools.chain.from_iterable(self.place.of(span).numbers for span in spans)
+        return ArrowChunk(table, self.place._replace(numbers=list(numbers)), self._dialect)
 
     def side_by_side(self, names: Sequence[str], rows: range, spec: TensorSpec) -> Tensor:
         """Convert columns of one plain type together. One by one, they also tell which is bad."""

@@ -1,0 +1,1 @@
+"""Batch jobs beside their peers: ``scripts/benchmark-jobs``."""
