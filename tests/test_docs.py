@@ -23,13 +23,17 @@ from tests.support.models import model_files
 from tests.support.pages import examples_in
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ON_A_STORE = "batch-jobs.md"
+"""The page that ``tests/data/test_batch_jobs_page.py`` runs, since it needs a bucket."""
 
 
 def run_page(page, folder):
     return run(sys.executable, "-m", "tests.support.pages", page, cwd=folder, check=False)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if p.name != ON_A_STORE], ids=lambda page: page.name
+)
 def test_examples_run(page, models, tmp_path):
     text = page.read_text()
     if not examples_in(text):
