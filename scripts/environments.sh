@@ -73,3 +73,10 @@ in_own_environment() {
     .venv/bin/uv pip install --quiet --python "$1/bin/python" "${@:2}"
     touch "$1/tfc-created"
 }
+
+# Add PySpark to the development environment, and fetch a JVM unless there is one that it runs on.
+prepare_spark() {
+    .venv/bin/uv pip install --quiet --python .venv/bin/python --group spark
+    [[ $("${JAVA_HOME:+$JAVA_HOME/bin/}java" --version 2>&1) =~ ^[a-z]+\ (17|21)[.\ ] ]] ||
+        from_conda build/java openjdk=17
+}

@@ -14,7 +14,7 @@ ROOMS = [
     {"_optimize"},
     {"_data"},
     {"_model", "__init__"},
-    {"_serving", "serving"},
+    {"_serving", "serving", "spark"},
     {"_cli", "__main__"},
 ]
 ALLOWED = {part: set().union(*ROOMS[: i + 1]) for i, parts in enumerate(ROOMS) for part in parts}

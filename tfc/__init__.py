@@ -39,7 +39,7 @@ _NAMES_BY_MODULE = {
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
-__all__ = ["__version__", "errors", "ops", "serving"]
+__all__ = ["__version__", "errors", "ops", "serving", "spark"]
 __all__ += [*_MODULES, *_DTYPES.split()]
 __all__.remove("bool")  # A star import must not hide the built-in.
 
@@ -65,7 +65,7 @@ def _import(name: str) -> object:
     _import_module("tfc._capi.library").preload_runtime()
     if name in _MODULES:
         return _published(getattr(_import_module(_MODULES[name]), name))
-    if name in ("ops", "serving"):
+    if name in ("ops", "serving", "spark"):
         return _import_module(f"tfc.{name}")
     return _import_module("tfc._formats.dtypes").as_dtype(name)
 

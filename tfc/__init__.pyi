@@ -3,6 +3,7 @@
 from tfc import errors as errors
 from tfc import ops as ops
 from tfc import serving as serving
+from tfc import spark as spark
 from tfc._capi.library import LibraryInfo as LibraryInfo
 from tfc._capi.library import library_info as library_info
 from tfc._formats.description.nests import SavedTuple as SavedTuple

@@ -94,23 +94,24 @@ def scores_of_frame(
         )
     schema = pa.schema(map(_arrow_field, frame.schema))
     declared = scores_of(selection, pa.RecordBatchReader.from_batches(schema, []), *options).schema
-    bindings = selection.bind(schema.names, lambda name: tensors.is_number(schema.field(name).type))
+    numbers = {field.name for field in schema if tensors.is_number(field.type)}
+    bindings = selection.bind(schema.names, numbers.__contains__)
     _check_types(selection, bindings, schema)
-    names = selection.needed(bindings)
-    fields = {name: frame.schema[name] for name in names}
+    places = {name: schema.get_field_index(name) for name in selection.needed(bindings)}
+    fields = {name: frame.schema[place] for name, place in places.items()}
     for field in fields.values():
         _check_carried(field)
 
     # By position, since Spark reads a dot in a name as a path, and ignores its case.
     numbered = frame.toDF(*(f"_{place}" for place in range(len(schema))))
-    rows = numbered.select(*(f"_{schema.get_field_index(name)}" for name in names))
+    rows = numbered.select(*(f"_{place}" for place in places.values()))
     choices = {
         "keep": selection.keep,
         "chosen": selection.chosen,
         "on_error": "keep" if selection.keeps_bad_rows else "stop",
         "pixel_range": selection.pixel_range,
     }
-    job = _Job(Parcel.send(signature, frame.sparkSession), names, choices, options, {})
+    job = _Job(Parcel.send(signature, frame.sparkSession), [*places], choices, options, {})
     outputs = selection.runner.outputs
     types = {name: declared.field(name).type for name in outputs}
     if open_outputs := _open_outputs(selection, bindings):

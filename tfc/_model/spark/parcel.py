@@ -9,6 +9,7 @@ later. It lasts only as long as the application, so it is no stored format::
     ops/            the op libraries that it uses
 """
 
+import atexit
 import dataclasses
 import functools
 import glob
@@ -71,7 +72,7 @@ class Parcel(NamedTuple):
         receiver = session.conf.get("spark.app.id"), getattr(session, "session_id", None)
         with _lock():
             if (receiver, key) not in _sent:
-                archive = Path(_outbox().name, f"tfc-{uuid.uuid4().hex}.zip")
+                archive = _outbox() / f"tfc-{uuid.uuid4().hex}.zip"
                 _pack(signature, model, archive)
                 session.addArtifacts(str(archive), archive=True)
                 _sent[receiver, key] = archive.name
@@ -90,9 +91,11 @@ _lock = ProcessLock()
 
 
 @functools.cache
-def _outbox() -> "tempfile.TemporaryDirectory[str]":
+def _outbox() -> Path:
     """Return a folder that lasts until exit, since an executor may ask for a zip at any time."""
-    return tempfile.TemporaryDirectory(prefix="tfc-spark-")
+    folder = tempfile.TemporaryDirectory(prefix="tfc-spark-")
+    atexit.register(folder.cleanup)
+    return Path(folder.name)
 
 
 def _pack(signature: Signature, model: Identity | OptimizedOrigin, archive: Path) -> None:
@@ -100,7 +103,7 @@ def _pack(signature: Signature, model: Identity | OptimizedOrigin, archive: Path
     files = {f"{_OPS}/{place}-{file.name}": file for place, file in enumerate(libraries)}
     ops = dict(zip(files, libraries.values(), strict=True))
     if isinstance(model, Identity):
-        description, config = model.read().description, model.config
+        description, config = _described(model), model.config
         root = description.graph_file.parent
         files |= _files_of(description)
         fields = [f"{_MODEL}/{description.path.relative_to(root)}", model.tags, model.fingerprint]
@@ -115,9 +118,17 @@ def _pack(signature: Signature, model: Identity | OptimizedOrigin, archive: Path
             for name, file in files.items():
                 packed.write(file, name)
         if isinstance(model, Identity) and model.fingerprint:  # Last, to see a change meanwhile.
-            require_fingerprint(description, model.fingerprint)
+            require_fingerprint(description, model.fingerprint, model.location.uri)
     except BaseException:
         archive.unlink(missing_ok=True)
+        raise
+
+
+def _described(model: Identity) -> Description:
+    try:
+        return model.read().description
+    except FileNotFoundError as error:
+        error.add_note("Executors are sent the model's files, so keep those until it is scored.")
         raise
 
 
@@ -155,7 +166,8 @@ def _origin_in(folder: Path, cpus: int) -> Origin | OptimizedOrigin:
     _load_op_libraries(folder, manifest)
     config = _within(cpus, manifest.config)
     if manifest.is_optimized:
-        return OptimizedOrigin(functools.partial(storing.unpickled, *manifest.fields, config))
+        fields: tuple[Any, ...] = (*manifest.fields, config)
+        return OptimizedOrigin(functools.partial(storing.unpickled, *fields))
     path, tags, fingerprint = manifest.fields
     return Origin(_Unpacked(Location(str(folder / path)), tags, config, Fingerprint(*fingerprint)))
 
