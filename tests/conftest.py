@@ -41,6 +41,13 @@ def pytest_runtest_setup(item):
         require_tensorflow_library()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_compiled_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TFC_COMPILED_CACHE", str(tmp_path_factory.mktemp("compiled")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def oracle():
     """``oracle(function, *args)`` calls `function` under official TensorFlow; see `Oracle`."""

@@ -25,6 +25,7 @@ ROUTES = {
     "folded": ["folded", "inline"],
     "oneDNN": ["folded", "oneDNN", "single-threaded"],
     "row by row": ["row by row"],
+    "OpenVINO": ["folded", "OpenVINO", "single-threaded"],
 }
 COMPILED_ROUTES = {"compiled": [], "compiled among oneDNN": ROUTES["oneDNN"]}
 

@@ -7,7 +7,7 @@ import pytest
 import tfc
 from tests.model.official import assert_same
 from tests.model.test_public_models import NEEDS_A_NEWER_OP, Case
-from tests.optimize.bodies import EVERY_ROUTE, GENERAL
+from tests.optimize.bodies import EVERY_ROUTE, GENERAL, chosen
 from tests.optimize.routes import optimized
 from tests.support.library import require_library
 
@@ -18,10 +18,12 @@ NAMES = """
 SLOW_TO_COMPILE = {"basic_pitch", "mtcnn"}
 
 
+@pytest.mark.parametrize("has_extra", [False, True])
 @pytest.mark.parametrize("name", NAMES)
-def test_the_recorded_outputs_stay(public_models, tmp_path, name):
+def test_the_recorded_outputs_stay(public_models, tmp_path, name, has_extra):
     if name == NEEDS_A_NEWER_OP:
         require_library("2.15")
+    routes = GENERAL if name in SLOW_TO_COMPILE else EVERY_ROUTE
     case = Case(public_models / name)
     with tfc.load(case.path, case.tags or None) as model:
         for step in case.steps:
@@ -30,9 +32,11 @@ def test_the_recorded_outputs_stay(public_models, tmp_path, name):
             key = step["signature"]
             fast = optimized(
                 model.signatures[key] if key else model.prune([*inputs], [*expected]),
-                GENERAL if name in SLOW_TO_COMPILE else EVERY_ROUTE,
+                ("frozen", "folded", "OpenVINO") if has_extra else routes,
                 inputs,
             )
+            if has_extra and name == "fsrcnn_x2":
+                assert "OpenVINO" in chosen(fast), fast.report
             signatures = [fast]
             if len(fast.report) == 1:
                 assert "may change state, with 'Assign" in fast.report[0].reason

@@ -3,6 +3,7 @@
 OpenVINO's Python package is never imported, since it sends telemetry.
 """
 
+import dataclasses
 import functools
 import os
 import re
@@ -34,8 +35,9 @@ class Runtime(NamedTuple):
     capabilities: tuple[str, ...]
 
 
-class Region(NamedTuple):
-    """A compiled network. A node names it by `number`, which is valid while `owner` is held."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Region:
+    """A compiled network. A node names it by `number`, which is valid while this is held."""
 
     number: int
     owner: object

@@ -14,7 +14,7 @@ from tfc._capi.threads import note_start
 from tfc._formats import protos
 from tfc._formats.dtypes import DType
 from tfc._formats.graphs import reach
-from tfc._optimize.backends.folding import fold_scales, merge_padding
+from tfc._optimize.backends.folding import fold_scales
 from tfc._optimize.backends.openvino.compiling import compiled, release_sources
 from tfc._optimize.backends.openvino.layers import PRODUCTS
 from tfc._optimize.backends.openvino.lowering import lower, lowerable, size_arithmetic, unread
@@ -111,7 +111,7 @@ class OpenVino(Compiler):
 
     def compile(self, region: Body, inputs: list[Ref]) -> Node:
         region.effects = unread(region)
-        region = rewritten(region, fold_scales, merge_padding)
+        region = rewritten(region, fold_scales)
         network, by_rows = _network_of(region)
         found = compiled(network, self.threads or 0, self.precision, by_rows=by_rows)
         types = {
@@ -119,7 +119,7 @@ class OpenVino(Compiler):
             "Tout": [*map(region.dtype, region.results)],
         }
         node = Node.of(openvino.OP, *inputs, region=found.number, **types)
-        return node.replace(needs=found.owner)
+        return node.replace(needs=found)
 
     def settled(self, body: Body) -> Body:
         """OpenVINO has its own weights, so only a call that falls back reads those of the body."""

@@ -72,15 +72,19 @@ def _span(function: Callable[[Any, Any], Any], a: Value, b: Value) -> tuple[floa
     return float(corners.min()), float(corners.max())
 
 
+def parted(net: Network, x: Value) -> Value:
+    """Return it behind a clamp that changes nothing, and across which OpenVINO merges no layers."""
+    return each(net, "Clamp", [x], x.low, x.high, min=-LARGEST, max=LARGEST)
+
+
 def _affine(net: Network, op: str, a: Value, b: Value, low: float, high: float) -> Value:
-    """OpenVINO would make ``(1 - p) + tiny`` into ``(1 + tiny) - p``, so a clamp parts the two."""
+    """OpenVINO would make ``(1 - p) + tiny`` into ``(1 + tiny) - p``."""
     step = "scale" if op == "Multiply" else "shift"
     if a.kind != FLOAT or a.is_constant == b.is_constant:
         return each(net, op, [a, b], low, high)
     x = b if a.is_constant else a
     if x.made_by in ("shift", step):
-        parted = each(net, "Clamp", [x], x.low, x.high, min=-LARGEST, max=LARGEST)
-        a, b = (a, parted) if a.is_constant else (parted, b)
+        a, b = (a, parted(net, x)) if a.is_constant else (parted(net, x), b)
     return each(net, op, [a, b], low, high).replace(made_by=step)
 
 

@@ -2,7 +2,7 @@
 
 The cache is a stored format, though any part of it may be deleted at any time::
 
-    <cache folder>/compiled-v1/
+    <TFC_COMPILED_CACHE, or the cache folder>/compiled-v1/
         <key>.<checksum>    what OpenVINO made of one network, for one release, processor and set
                             of options; both names are SHA-256, the second of the contents
         tfc-network-*/      where a process is compiling
@@ -19,18 +19,22 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from tfc._capi import openvino, system
 from tfc._formats.cache import cache_folder
 from tfc._optimize.backends.openvino.network import Network
 from tfc._optimize.ir import UnsupportedError
 
+VARIABLE = "TFC_COMPILED_CACHE"
 FOLDER = "compiled-v1"
-MOST_BYTES = 2**31
+MOST_BYTES, MOST_ENTRIES = 2**31, 256
 _WORKPLACE = "tfc-network-"
 _ABANDONED_SECONDS = 24 * 3600
 _BLOB_ID = 1
 _MOST_STREAMS = 8
+_IN_USE: WeakValueDictionary[str, openvino.Region] = WeakValueDictionary()
+"""So that the engines which have a region in common share its weights."""
 
 
 def compiled(
@@ -39,23 +43,28 @@ def compiled(
     """Return the region of a network. `threads` is for each run, and 0 is one on each core."""
     settings = _settings(threads, precision)
     ranges = [(bounds.low, bounds.high) for bounds in network.inputs]
+    facts = network.digest(), ranges, by_rows, settings, openvino.runtime()
+    key = hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def compile_in(cache: Path | None) -> openvino.Region:
         with tempfile.TemporaryDirectory(prefix=_WORKPLACE, dir=cache) as name:
-            files = Path(name, "network.xml"), Path(name, "network.bin")
-            facts = network.write(*files), openvino.runtime(), settings
+            network.write(*(files := (Path(name, "network.xml"), Path(name, "network.bin"))))
 
             def compile_with(**more: object) -> openvino.Region:
                 return openvino.compile_region(*files, settings | more, ranges, by_rows=by_rows)
 
             if cache is None or files[1].stat().st_size > MOST_BYTES:
                 return compile_with()
-            key = hashlib.sha256(repr(facts).encode()).hexdigest()
             return _through_cache(cache, key, Path(name), compile_with)
 
-    # With no home folder, or one that is read-only or full, it is only slower.
+    return _IN_USE.get(key) or _IN_USE.setdefault(key, _cached_if_possible(compile_in))
+
+
+def _cached_if_possible(compile_in: Callable[[Path | None], openvino.Region]) -> openvino.Region:
+    """With no home folder, or one that is read-only or full, it is only slower."""
     with contextlib.suppress(OSError, RuntimeError, openvino.OpenVinoError):
-        (cache := cache_folder() / FOLDER).mkdir(mode=0o700, parents=True, exist_ok=True)
+        cache = Path(os.environ.get(VARIABLE) or cache_folder(), FOLDER).absolute()
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         return compile_in(cache)
     try:
         return compile_in(None)
@@ -121,9 +130,9 @@ def _make_room(cache: Path) -> None:
         with contextlib.suppress(FileNotFoundError):
             found.append((path.stat(), path))
     total = 0
-    for status, path in sorted(found, key=lambda each: -each[0].st_mtime):
+    for count, (status, path) in enumerate(sorted(found, key=lambda each: -each[0].st_mtime), 1):
         if path.name.startswith(_WORKPLACE):
             if time.time() - status.st_mtime > _ABANDONED_SECONDS:
                 shutil.rmtree(path, ignore_errors=True)
-        elif (total := total + status.st_size) > MOST_BYTES:
+        elif (total := total + status.st_size) > MOST_BYTES or count > MOST_ENTRIES:
             path.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from tfc._optimize.backends.openvino.arithmetic import (
     add,
     count_along,
     multiply,
+    parted,
     subtract,
 )
 from tfc._optimize.backends.openvino.network import (
@@ -155,6 +156,7 @@ def _window(node: Node) -> dict[str, Any]:
 def _images(
     net: Network, op: str, x: Value, low: float, high: float, *more: Operand, **attrs: Any
 ) -> Value:
+    x = parted(net, x) if x.made_by == "pad" else x  # OpenVINO would merge any padding.
     port = net.layer(op, net.channels_first(x, x.rank), *more, **attrs)
     return Value.of(port, FLOAT, (None,) * x.rank, low, high, is_channels_first=True)
 
@@ -172,7 +174,16 @@ def _convolution(net: Network, node: Node, x: Value, kernel: Value) -> Value:
     if channels > depth:
         need(node.op != "Conv3D")
         weights, op = weights.reshape(channels // depth, -1, depth, *window), "GroupConvolution"
-    return _images(net, op, x, -largest, largest, weights, dilations=dilations, **_window(node))
+    attrs = _window(node) | {"dilations": dilations}
+    reaches = (np.array(window) - 1) * dilations + 1
+    # Some kernels corrupt memory if a window can lie wholly in the padding.
+    need((np.array([attrs["pads_begin"], attrs["pads_end"]]) < reaches).all())
+    if x.unpadded and node["padding"] == b"VALID":
+        inner, margins = x.unpadded
+        if not margins[[0, -1]].any() and ((pads := margins[1:-1].T) < reaches).all():
+            x, (attrs["pads_begin"], attrs["pads_end"]) = inner, pads.tolist()
+            attrs["auto_pad"] = "explicit"
+    return _images(net, op, x, -largest, largest, weights, **attrs)
 
 
 @rule("Conv2DBackpropInput")

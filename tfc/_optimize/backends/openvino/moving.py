@@ -236,7 +236,9 @@ def _pad(net: Network, node: Node, x: Value, margins: Value, *filling: Value) ->
         (element,) = filling or [Value.constant(ARRAY_TYPES[x.kind](0))]
         need(element.array.shape == ())
         port = net.layer("Pad", *inputs, element, pad_mode="constant")
-        return _among([x, element], port, x.is_channels_first)
+        unpadded = None if element.array else (x, margins.array)
+        padded = _among([x, element], port, x.is_channels_first)
+        return padded.replace(made_by="pad", unpadded=unpadded)
     mode = node["mode"].decode().lower()
     for axis, margin in enumerate(margins.array.max(1).tolist()):
         net.require(net.size_of(x, axis), margin + (mode == "reflect"), LONGEST)

@@ -87,7 +87,8 @@ class Value:
     Attributes:
         shape: In TensorFlow's order.
         is_channels_first: Whether the last axis is held second, as OpenVINO's convolutions need.
-        made_by: "shift" or "scale", if that by a constant was the last that happened to it.
+        made_by: "shift", "scale" or "pad", if that by a constant was the last to happen to it.
+        unpadded: What a Pad made it of, and the margins, if those hold zeros.
     """
 
     source: Port | NDArray[Any]
@@ -96,6 +97,7 @@ class Value:
     bounds: Bounds
     is_channels_first: bool = False
     made_by: str | None = None
+    unpadded: "tuple[Value, NDArray[Any]] | None" = None
 
     @classmethod
     def of(
@@ -288,17 +290,22 @@ class Network:
         found = self._reduced("ReduceMax", numbers, value.rank)
         self._checks.append(self.layer("LessEqual", found, [LARGEST]))
 
-    def write(self, layers: Path, weights: Path) -> str:
-        """Write the two files of OpenVINO's format, and return a digest of them."""
-        digest = hashlib.sha256(text := self._xml())
-        layers.write_bytes(text)
+    def digest(self) -> str:
+        """Return a hash of all that `write` writes."""
+        digest = hashlib.sha256(repr([*self._layers]).encode())
+        for array in self._arrays:  # One that is only transposed needs no copy for this.
+            digest.update(repr(order := np.argsort(array.strides, kind="stable")[::-1]).encode())
+            digest.update(np.ascontiguousarray(array.transpose(order)).data)
+        return digest.hexdigest()
+
+    def write(self, layers: Path, weights: Path) -> None:
+        """Write the two files of OpenVINO's format."""
+        layers.write_bytes(self._xml())
         with weights.open("wb") as file:
             for array in self._arrays:
-                digest.update(data := np.ascontiguousarray(array).data)
-                file.write(data)
+                file.write(np.ascontiguousarray(array).data)
                 file.write(bytes(-array.nbytes % _ALIGNMENT))
             file.write(bytes(_ALIGNMENT))  # An empty file cannot be mapped.
-        return digest.hexdigest()
 
     def _reduced(self, op: str, operand: Operand, rank: int) -> Operand:
         return self.layer(op, operand, [*range(rank)], keep_dims=False) if rank else operand
