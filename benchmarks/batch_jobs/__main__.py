@@ -132,8 +132,9 @@ def photos(bench: Bench) -> Iterator[str]:
         sample := bench.folder / "sample.npy",
         255 * RANDOM.random((BATCH_SIZE, SIDE, SIDE, 3), np.float32),
     )
-    options = ["--signature=pixels", f"--input=pixels=@{sample}", f"--output={fast}"]
-    subprocess.run([sys.executable, "-m", "tfc", "optimize", model, *options], check=True)
+    options = ["--signature=pixels", f"--input=pixels={sample}", f"--output={fast}"]
+    optimize = [sys.executable, "-m", "tfc", "optimize", model, "--seconds=120", *options]
+    subprocess.run(optimize, check=True)
     files = "--rows-format=files", "--keep=path", "--pixel-range=0,255"
     timings = bench.race(["tfc", fast, few, many, *files], ["tf.data", model, few, many])
     ours, theirs = (bench.results(number).to_pydict() for number in range(2))

@@ -162,3 +162,17 @@ def test_what_is_no_fault_of_a_row_still_stops(models):
     model.close()
     with pytest.raises(ValueError, match="closed"):
         scores.read_all()
+
+
+def test_an_output_with_no_batch_axis(graph_signature):
+    signature = graph_signature(tfc.float32, [None, 2], lambda ops, x: ops.Sum(x, [0, 1]))
+    table = pa.table({"x": [None, [1.0, 2.0], [1.0], [3.0, 4.0], None]})
+    scores = signature.score(table, on_error="keep").read_all()
+    assert scores["y"].to_pylist() == [None, 3, None, 7, None]
+
+
+def test_a_fixed_batch_size_loses_only_the_run_with_the_bad_row(graph_signature):
+    table = pa.table({"x": [1.0, 2.0, None, 4.0, 5.0, 6.0]})
+    scores = graph_signature(tfc.float32, [2]).score(table, on_error="keep").read_all()
+    assert scores["y"].to_pylist() == [1, 2, None, None, 5, 6]
+    assert "exactly 2 rows" in scores["error"][3].as_py()

@@ -77,6 +77,12 @@ def test_a_folder_of_any_format_and_compression(run_rows, encoded, place, kind):
     assert scores(run_rows("affine", f"{root}in")) == [half / 2 for half in range(14)]
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_files_by_their_own_names(run_rows, encoded, place, kind):
+    root = place({f"a.{kind}": encoded(kind, 1), f"b.{kind}.gz": gzip.compress(encoded(kind, 2))})
+    assert scores(run_rows("affine", f"{root}b.{kind}.gz", f"--rows={root}a.{kind}")) == [2, 1]
+
+
 @pytest.mark.parametrize("kind", ["jsonl", "parquet", "arrow", "tfrecord"])
 def test_shards_with_no_suffix(run_rows, encoded, place, kind):
     root = place(

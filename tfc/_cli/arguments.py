@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     _add_install(command("install", "download and check libtensorflow, and print its folder"))
     command("doctor", "report the library, versions, extras and devices, and why no GPU is used")
 
-    args = parser.parse_args(argv)
+    args = parser.parse_args(rows.with_ranges_attached(sys.argv[1:] if argv is None else argv))
     if args.command == "serve" and not (args.folders or args.config):
         commands.choices["serve"].error("give a FOLDER or --config")
     if args.command == "run" and (conflict := _conflict_in_run(args)):

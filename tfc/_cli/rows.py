@@ -4,10 +4,9 @@ import argparse
 import csv
 import io
 import json
-import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,8 +53,17 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="LOW,HIGH",
         help="the values of black and white, for encoded images that feed an input of floats",
     )
-    # argparse would take -1,1 for an option, and has no public way to say otherwise.
-    vars(parser)["_negative_number_matcher"] = re.compile(r"-\.?\d")
+
+
+def with_ranges_attached(words: Sequence[str]) -> list[str]:
+    """Join ``--pixel-range`` to its value, since argparse would take -1,1 for an option."""
+    joined: list[str] = []
+    for word in words:
+        if joined[-1:] == ["--pixel-range"] and "," in word:
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _pair(text: str) -> tuple[float, float]:

@@ -215,7 +215,7 @@ def _with_channels(pixels: NDArray[Any], channels: int) -> NDArray[Any]:
         return pixels
     colours = pixels[..., :3] if pixels.shape[-1] > 2 else pixels[..., :1].repeat(3, axis=-1)
     if channels == 1:
-        return (colours @ _LUMA)[..., None]
+        return np.asarray(colours @ _LUMA)[..., None]
     opaque = np.full((*colours.shape[:2], channels - 3), 255, np.float32)
     return np.concatenate([colours, opaque], axis=-1)
 

@@ -6,14 +6,10 @@ order. Rows that might affect each other's results run one at a time. A bad row 
 such rows are kept, leaves a gap in the results.
 """
 
-import bisect
 import functools
-import itertools
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
-
-import numpy as np
 
 from tfc import errors
 from tfc._data import stacking
@@ -22,18 +18,26 @@ from tfc._data.columns import (
     MISSING,
     BadRows,
     Chunk,
-    Place,
     RowError,
     column_for,
-    failing_last,
     naming_column,
 )
 from tfc._data.images import Decoder
 from tfc._data.mixing import Verdict, agree, mixing_of
+from tfc._data.parts import (
+    Part,
+    Run,
+    around,
+    cause_of,
+    gathered,
+    joined_results,
+    spans_of,
+    with_gaps,
+)
 from tfc._data.selection import Bindings, Selection
 from tfc._data.stacking import batch_size_of, fixed_batch_size, takes_any_batch
 from tfc._formats.description import TensorSpec
-from tfc._formats.problems import REFUSALS, problem_of, restated, with_fields
+from tfc._formats.problems import REFUSALS, restated, with_fields
 from tfc._runtime.signature import Results
 from tfc._runtime.tensor import Tensor
 
@@ -46,62 +50,6 @@ _BLAMED = re.compile(r"indices\[(\d+)")
 """How a lookup names the index that is out of range."""
 _MOST_GUESSES = 16
 """After so many in a row, halving is the safer way to a batch's bad rows."""
-_NO_ROWS_FAULT = (
-    errors.AbortedError,
-    errors.CancelledError,
-    errors.FailedPreconditionError,
-    errors.UnavailableError,
-)
-_OF_THE_OPTIONS = ("pixel_range", "no_images", "other_outputs")
-"""The hints of refusals that every row would meet."""
-
-
-class Part(NamedTuple):
-    """The results of some rows, and their kept columns."""
-
-    place: Place
-    kept: dict[str, Any]
-    results: Results
-    """Those of the rows that have no fault. It is empty if there are none."""
-    whole: frozenset[str] = frozenset()
-    """The outputs with no batch axis. If there are any, there is one row, which gets them whole."""
-    faults: Mapping[int, str] = {}
-    """Why each bad row has no results, by its index here, in order."""
-
-    @property
-    def row_count(self) -> int:
-        return len(self.place.numbers)
-
-    def of(self, rows: range) -> "Part":
-        def cut(columns: Mapping[str, Any], start: int, stop: int) -> Any:
-            return {name: column[start:stop] for name, column in columns.items()}
-
-        if len(rows) == self.row_count:  # This also leaves any `whole` result uncut.
-            return self
-        bad = list(self.faults)
-        before, until = (bisect.bisect_left(bad, end) for end in (rows.start, rows.stop))
-        faults = {row - rows.start: self.faults[row] for row in bad[before:until]}
-        results = {} if len(faults) == len(rows) else self.results
-        results = cut(results, rows.start - before, rows.stop - until)
-        kept = cut(self.kept, rows.start, rows.stop)
-        return Part(self.place.of(rows), kept, results, self.whole, faults)
-
-
-def cause_of(error: Exception) -> str:
-    """Return the text of a bad row, or raise `error` if it is no fault of that row."""
-    problem = problem_of(error)
-    if isinstance(error, _NO_ROWS_FAULT) or problem.hint in _OF_THE_OPTIONS:
-        raise error from None
-    return problem.text.encode(errors="backslashreplace").decode()
-
-
-class _Run(NamedTuple):
-    """Some rows, with what a `Part` has. Its `faults` are by the rows' index in their chunk."""
-
-    rows: range
-    results: Results
-    whole: frozenset[str] = frozenset()
-    faults: Mapping[int, str] = {}
 
 
 class _Batch(NamedTuple):
@@ -173,7 +121,7 @@ class Scorer:
         chunk = self._decoding(chunk)
         size = self._size_for(chunk) if chunk.most_rows else self.size
         is_plain = self._may_be_plain and self._mixing((*self._specs,)).never_mixes()
-        for rows in _spans(chunk.rows, size):
+        for rows in spans_of(chunk.rows, size):
             if is_plain and (results := self._run_unstacked(chunk, rows)) is not None:
                 yield results
                 continue
@@ -183,9 +131,8 @@ class Scorer:
                 if batch.verdict == "checked" and (checked := self._run_checked(batch)):
                     yield checked
                     continue
-                for each in (
-                    [batch] if batch.verdict == "together" else batch.cut(_spans(batch.rows, 1))
-                ):
+                is_apart = batch.verdict != "together"
+                for each in batch.cut(spans_of(batch.rows, 1)) if is_apart else [batch]:
                     try:
                         results = self._runner.run(each.feeds)
                     except (*REFUSALS, errors.Error) as error:
@@ -208,16 +155,16 @@ class Scorer:
         # A batch that changes state cannot be run again, to tell its bad row from the others.
         most = 1 if is_one_by_one or (are_kept and self._has_effects) else None
 
-        for span in _spans(chunk.rows, size):
+        for span in spans_of(chunk.rows, size):
             known = {row: cause_of(error) for row, error in unread.items() if row in span}
-            for rows, results, whole, bad in _gathered(self._runs(chunk, span, most, known)):
+            for rows, results, whole, bad in gathered(self._runs(chunk, span, most, known)):
                 kept = {name: chunk.kept(name, rows) for name in self._keep}
                 faults = {row - rows.start: cause for row, cause in bad.items()}
                 yield Part(chunk.place.of(rows), kept, results, whole, faults)
 
     def _runs(
         self, chunk: Chunk, rows: range, most: int | None, faults: dict[int, str]
-    ) -> Iterator[_Run]:
+    ) -> Iterator[Run]:
         """Run `rows`, less those with `faults`, which gains any others that are quick to find."""
         if self._bad_rows.are_kept and not (faults or fixed_batch_size(self._specs.values())):
             try:
@@ -225,18 +172,18 @@ class Scorer:
                     return self._run(chunk, batch)
             except RowError:
                 faults = self._likely_faults(chunk, rows)
-        spans = _around(rows, sorted(faults))
+        spans = around(rows, sorted(faults))
         good = [span for span in spans if span.start not in faults]
         if len(good) > 1 and (picked := chunk.picked(good)):
-            return _with_gaps(self._in_turn(picked, [picked.rows], most, {}), rows, faults)
+            return with_gaps(self._in_turn(picked, [picked.rows], most, {}), rows, faults)
         return self._in_turn(chunk, spans, most, faults)
 
     def _in_turn(
         self, chunk: Chunk, spans: Iterable[range], most: int | None, faults: Mapping[int, str]
-    ) -> Iterator[_Run]:
+    ) -> Iterator[Run]:
         for span in spans:
             if span.start in faults:
-                yield _Run(span, {}, faults={span.start: faults[span.start]})
+                yield Run(span, {}, faults={span.start: faults[span.start]})
                 continue
             for item in self._batches(chunk, span, most):
                 yield from self._run(chunk, item) if isinstance(item, _Batch) else [item]
@@ -252,22 +199,21 @@ class Scorer:
                     lone = range(row, row + 1)
                     try:
                         if suspects[row]:
-                            raise RowError(
-                                lone, ValueError(MISSING + binding.remark), [column], name
-                            )
+                            missing = ValueError(MISSING + binding.remark)
+                            raise RowError(lone, missing, [column], name)
                         if are_few:
                             self._batch(chunk, lone, None)
                     except RowError as error:
                         faults[row] = cause_of(error.located(chunk.place))
         return faults
 
-    def _refused(self, chunk: Chunk, error: RowError) -> _Run:
+    def _refused(self, chunk: Chunk, error: RowError) -> Run:
         """Raise for rows that can have no result, or return their faults if such rows are kept."""
         located = error.located(chunk.place)
         if not self._bad_rows.are_kept:
             raise located from None
         self._runner.core.check_open()
-        return _Run(error.rows, {}, faults=dict.fromkeys(error.rows, cause_of(located)))
+        return Run(error.rows, {}, faults=dict.fromkeys(error.rows, cause_of(located)))
 
     def _run_unstacked(self, chunk: Chunk, rows: range) -> Results | None:
         """Try columns as they are, which most suit. Stacking would take as long as a small run."""
@@ -281,7 +227,7 @@ class Scorer:
         except errors.Error as error:
             raise RowError(rows, error).located(chunk.place) from None
 
-    def _run(self, chunk: Chunk, batch: _Batch, depth: int = 0) -> Iterator[_Run]:
+    def _run(self, chunk: Chunk, batch: _Batch, depth: int = 0) -> Iterator[Run]:
         results = self._run_checked(batch) if batch.verdict == "checked" else None
         if results is None and batch.verdict != "together":
             yield from self._run_apart(chunk, batch)
@@ -290,7 +236,7 @@ class Scorer:
             found = self._attempt(batch, results, may_guess=depth < _MOST_GUESSES)
         except RowError as error:
             found = self._refused(chunk, error)
-        if isinstance(found, _Run):
+        if isinstance(found, Run):
             yield found
             return
         for smaller in batch.cut(found):
@@ -304,7 +250,7 @@ class Scorer:
         except (*REFUSALS, errors.Error):
             return None
         outputs = [name for name, spec in self._runner.outputs.items() if takes_any_batch(spec)]
-        checks, self._checks = self._checks, _LATER_CHECKS
+        checks, self._checks = self._checks, max(self._checks - count, _LATER_CHECKS)
         for row in {step * (count - 1) // (checks - 1) for step in range(checks)}:
             try:
                 alone = run(batch.feeds | {n: batch.feeds[n][row : row + 1] for n in batch.joined})
@@ -317,7 +263,7 @@ class Scorer:
 
     def _attempt(
         self, batch: _Batch, results: Results | None, may_guess: bool
-    ) -> _Run | list[range]:
+    ) -> Run | list[range]:
         """Run a batch that has no `results` yet. If it must be cut, return the parts to try."""
         try:
             results = results or self._runner.run(batch.feeds)
@@ -326,16 +272,16 @@ class Scorer:
             # The row that the error seems to name is only a guess, until it has run alone.
             blamed = may_guess and _BLAMED.search(str(error))
             if blamed and int(blamed[1]) < len(batch.rows):
-                return _around(batch.rows, [batch.rows[int(blamed[1])]])
-            return _spans(batch.rows, (len(batch.rows) + 1) // 2)
+                return around(batch.rows, [batch.rows[int(blamed[1])]])
+            return spans_of(batch.rows, (len(batch.rows) + 1) // 2)
         whole = self._without_batch_axis(results, batch)
         if whole and len(batch.rows) > 1:
             reason = ValueError(f"the output {min(whole)!r} has no batch axis")
             self._check_rerun(batch, reason, has_run=True)
-            return _spans(batch.rows, 1)
-        return _Run(batch.rows, results, whole)
+            return spans_of(batch.rows, 1)
+        return Run(batch.rows, results, whole)
 
-    def _run_apart(self, chunk: Chunk, batch: _Batch) -> Iterator[_Run]:
+    def _run_apart(self, chunk: Chunk, batch: _Batch) -> Iterator[Run]:
         """Run each row alone. Results are checked only where their shapes change, to be quick."""
         run, shapes, whole = self._runner.run, None, frozenset[str]()
         alike: list[Results] = []
@@ -348,7 +294,7 @@ class Scorer:
                 results, found = error, None
             if found is None or found != shapes or whole:
                 if alike:
-                    yield _Run(range(row - len(alike), row), _joined(alike), whole)
+                    yield Run(range(row - len(alike), row), joined_results(alike), whole)
                 alike, shapes, lone = [], None, _Batch(range(row, row + 1), feeds, True, None)
                 try:
                     if isinstance(results, Exception):
@@ -361,7 +307,7 @@ class Scorer:
                     shapes = None  # A ragged shape does not show all that joining needs.
             alike.append(cast(Results, results))
         if alike:
-            yield _Run(batch.rows[-len(alike) :], _joined(alike), whole)
+            yield Run(batch.rows[-len(alike) :], joined_results(alike), whole)
 
     def _check_rerun(self, batch: _Batch, cause: Exception, has_run: bool) -> None:
         """Raise unless the rows of `batch` can be run again in smaller batches."""
@@ -388,12 +334,12 @@ class Scorer:
                 raise RowError(batch.rows, with_fields(reason, hint="other_outputs"))
         return frozenset(whole)
 
-    def _batches(self, chunk: Chunk, rows: range, most: int | None) -> Iterator[_Batch | _Run]:
+    def _batches(self, chunk: Chunk, rows: range, most: int | None) -> Iterator[_Batch | Run]:
         """Yield `rows` in order, encoded, up to `most` at a time, and the faults of any others."""
         pending = [rows]
         while pending:
             part = pending.pop()
-            found: _Batch | _Run | int
+            found: _Batch | Run | int
             try:
                 found = self._batch(chunk, part, most)
             except RowError as error:
@@ -404,7 +350,7 @@ class Scorer:
                     found = in_whole_runs(half, self._specs.values())
                     found = found if found < len(part) else half
             if isinstance(found, int):
-                pending += reversed(_spans(part, found))
+                pending += reversed(spans_of(part, found))
             else:
                 yield found
 
@@ -440,66 +386,3 @@ class Scorer:
         if len(rows) > 1 and not fixed:
             verdict = self._mixing((*joined,)).verdict(feeds, not self._has_effects)
         return _Batch(rows, feeds, bool(stacked), fixed, joined, verdict)
-
-
-def _spans(rows: range, size: int) -> list[range]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
-def _with_gaps(runs: Iterable[_Run], rows: range, faults: Mapping[int, str]) -> Iterator[_Run]:
-    """Put the runs of the good `rows`, which were picked out, back among those with `faults`."""
-    bad = sorted(faults)
-    good, done = (
-        np.delete(np.arange(rows.start, rows.stop), np.subtract(bad, rows.start)),
-        rows.start,
-    )
-
-    def within(start: int, stop: int) -> dict[int, str]:
-        first, last = bisect.bisect_left(bad, start), bisect.bisect_left(bad, stop)
-        return {row: faults[row] for row in bad[first:last]}
-
-    for run in runs:
-        start, stop = int(good[run.rows[0]]), int(good[run.rows[-1]]) + 1
-        if done < start:
-            yield _Run(range(done, start), {}, faults=within(done, start))
-        found = within(start, stop) | {int(good[row]): text for row, text in run.faults.items()}
-        yield _Run(range(start, done := stop), run.results, run.whole, dict(sorted(found.items())))
-    if done < rows.stop:
-        yield _Run(range(done, rows.stop), {}, faults=within(done, rows.stop))
-
-
-def _around(rows: range, lone: Iterable[int]) -> list[range]:
-    """Cut `rows` so that each of the `lone` ones stands by itself."""
-    bounds = [rows.start, *(end for row in lone for end in (row, row + 1)), rows.stop]
-    return list(filter(None, itertools.starmap(range, itertools.pairwise(bounds))))
-
-
-def _gathered(runs: Iterator[_Run]) -> Iterator[_Run]:
-    """Join the runs of one batch where they are alike, since to write each costs more than it."""
-    group: list[_Run] = []
-    form: list[Hashable] | None = None
-    with failing_last(runs) as good:
-        for run in good:
-            own = None if run.whole else list(map(stacking.row_form, run.results.values()))
-            if group and (own is None or form is None or (own and form and own != form)):
-                yield _as_one(group)
-                group = []
-            form = (own or form) if group else own
-            group.append(run)
-        if group:
-            yield _as_one(group)
-
-
-def _as_one(runs: Sequence[_Run]) -> _Run:
-    results = _joined([run.results for run in runs if run.results] or [{}])
-    faults = {row: cause for run in runs for row, cause in run.faults.items()}
-    return _Run(range(runs[0].rows.start, runs[-1].rows.stop), results, runs[0].whole, faults)
-
-
-def _joined(results: Sequence[Results]) -> Results:
-    if len(results) == 1:
-        return results[0]
-    return {
-        name: stacking.join([found[name] for found in results], first.dtype)
-        for name, first in results[0].items()
-    }

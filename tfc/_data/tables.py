@@ -14,7 +14,8 @@ import numpy as np
 
 from tfc._data.columns import BadRows, Chunk, Place, has, is_pandas
 from tfc._data.json_values import VECTOR_KEYS
-from tfc._data.scoring import FEW_ROWS, SOME_ROWS, Part, Scorer
+from tfc._data.parts import Part
+from tfc._data.scoring import FEW_ROWS, SOME_ROWS, Scorer
 from tfc._data.selection import Bindings, Selection, as_names
 from tfc._data.totals import check_table
 from tfc._formats.description import TensorSpec

@@ -46,21 +46,20 @@ def unpacking(read: Callable[[int], bytes], codec: str) -> Any:
 
 def _native(file: IO[bytes]) -> Any:
     """Return a seekable `file` in the form that Arrow reads best."""
-    if isinstance(file, io.BytesIO):
-        return pa.BufferReader(file.getvalue())
-    if isinstance(raw := getattr(file, "raw", file), io.FileIO):
+    if isinstance(raw := getattr(file, "raw", file), io.BytesIO):
+        return pa.BufferReader(raw.getvalue())
+    if isinstance(raw, io.FileIO):
         return pa.OSFile(f"/dev/fd/{raw.fileno()}")
     return raw  # Arrow jumps about, and has buffers of its own.
 
 
 def read_arrow(file: IO[bytes], name: str) -> Stream:
     """Read either of the IPC formats. A file is a stream with a mark in front and an index."""
-    file = io.BufferedReader(file) if isinstance(whole := file, io.BytesIO) else file  # type: ignore[type-var]
     with _reading(name, "Arrow"):
         if file.peek(6).startswith(b"ARROW1"):  # type: ignore[attr-defined]
             file.read(8)
             if file.seekable():  # Not every writer makes the stream within a valid one.
-                indexed = pa.ipc.open_file(_native(whole))
+                indexed = pa.ipc.open_file(_native(file))
                 batches = map(indexed.get_batch, range(indexed.num_record_batches))
                 return stream_of_batches(indexed.schema, _guarded(batches, name, "Arrow"), name)
         reader = pa.ipc.open_stream(file)
@@ -82,7 +81,8 @@ def survey(
 
     If that `is_costly`, it stops at a first file whose kept columns need no wider type.
     """
-    schemas, suspects, row_count = set(), set(), 0
+    schemas: set[pa.Schema] = set()
+    suspects, row_count = set[str](), 0
     for name, file in files():
         with _reading(name, "Parquet"):
             parquet = _open(_native(file))

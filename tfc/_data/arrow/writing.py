@@ -17,7 +17,7 @@ from tfc._data.arrow import kept, tensors
 from tfc._data.arrow.tensors import WITHOUT_VIEWS, is_string, nest, plain, unnest
 from tfc._data.columns import in_halves
 from tfc._data.files.destination import Writer, write_lines
-from tfc._data.scoring import Part, cause_of
+from tfc._data.parts import Part, cause_of
 from tfc._data.selection import ERROR_COLUMN, Selection
 from tfc._formats import dtypes
 from tfc._formats.problems import restated, with_fields

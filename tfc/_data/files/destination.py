@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from tfc._data.files import suffix_of
-from tfc._data.scoring import Part
+from tfc._data.parts import Part
 from tfc._formats import interrupts
 from tfc._formats.publishing import Rules, publishing
 from tfc._formats.stores import Remote, is_remote

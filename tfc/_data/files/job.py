@@ -23,7 +23,7 @@ from tfc._data.files.destination import Destination, Writer
 from tfc._data.files.finding import find
 from tfc._data.files.reading import Reader, open_reader
 from tfc._data.files.sources import Source
-from tfc._data.scoring import Part
+from tfc._data.parts import Part
 from tfc._data.selection import Selection
 from tfc._formats import interrupts
 from tfc._formats.problems import REFUSALS, restated

@@ -15,7 +15,8 @@ from tfc._data import json_results, json_text, json_values
 from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, BadRows, Chunk, Place
 from tfc._data.files.destination import Writer, write_lines
 from tfc._data.files.sources import Source
-from tfc._data.scoring import FEW_ROWS, Part, Scorer, cause_of, in_whole_runs
+from tfc._data.parts import Part, cause_of
+from tfc._data.scoring import FEW_ROWS, Scorer, in_whole_runs
 from tfc._data.selection import ERROR_COLUMN, Selection
 from tfc._data.totals import WATCHED_COLUMNS
 from tfc._formats.description import TensorSpec

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 from tfc._data.columns import BadRows, Place
 from tfc._data.files import FileOptions, json_lines
 from tfc._data.files.sources import Opener, Source, in_turn, on_disk, seekable
-from tfc._data.scoring import Part
+from tfc._data.parts import Part
 from tfc._data.selection import Selection
 from tfc._data.totals import check_table
 from tfc._formats.problems import REFUSALS, restated
@@ -145,7 +145,7 @@ class _Files:
             survey = self._surveys.get(name)
             return parquet_files.read_parquet(seekable(file, stack), name, selection.keep, survey)
         if source.kind == "arrow":
-            return parquet_files.read_arrow(file, name)
+            return parquet_files.read_arrow(seekable(file, stack) if source.codec else file, name)
         return csv_files.read_csv(file, name, selection.likely_names(), self._options, bad_rows)
 
 

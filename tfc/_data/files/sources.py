@@ -70,7 +70,7 @@ class Source(NamedTuple):
             file = Path(self.where).open("rb")  # noqa: SIM115
             return stack.enter_context(file) if file.seekable() else file
         if self.is_small_download:
-            return io.BytesIO(self.download())
+            return _in_memory(self.download())
         if self.where.is_in_bucket:
             return io.BufferedReader(self.ranges(), _RANGE_BYTES)
         copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -131,7 +131,7 @@ def in_turn(sources: Iterable[Source]) -> Generator[tuple[Source, Opener], None,
         if download is None:
             return source, source.open
         fetched -= source.size or 0
-        return source, lambda _: io.BytesIO(download.result())
+        return source, lambda _: _in_memory(download.result())
 
     try:
         for source in sources:
@@ -163,6 +163,10 @@ def on_disk(file: IO[bytes], stack: ExitStack) -> Path:
 
 def is_on_disk(file: IO[bytes]) -> bool:
     return isinstance(getattr(file, "raw", None), io.FileIO) and file.seekable()
+
+
+def _in_memory(data: bytes) -> IO[bytes]:
+    return io.BufferedReader(io.BytesIO(data))  # Unlike that alone, it can peek.
 
 
 def _copied(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
