@@ -204,7 +204,7 @@ def test_products_that_their_sum_broadcasts_are_joined_and_compiled(rows, column
         weights = random(3, 3), random(rows, 4), random(4, columns)
         return ops.While([np.int32(0), x, *weights], *functions)[1]
 
-    body = after(compiling(x := random(2, 3)), build, x)
+    body = after([join_products, *compiling(x := random(2, 3))], build, x)
     assert ops_in(body)["MatMul"] == 1
     assert outside_clusters(body) == {"StatefulPartitionedCall"}
 

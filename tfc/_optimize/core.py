@@ -175,7 +175,8 @@ class _Routes:
         self._steps = [
             (step, _whole_run(engines.by_shapes[step.shapes], feeds, results))
             for step in core.plan.steps
-            if step.shapes in engines.by_shapes
+            if step.shapes is not None
+            and step.shapes in engines.by_shapes
             and _feeds_enough(core.body, {*self._places}, {*dict(step.shapes)})
         ]
         self.has_several = bool(self._steps)

@@ -10,9 +10,7 @@ import os
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
-from operator import call
 
 from tfc._capi.session import RunExtras
 from tfc._runtime.tensor import Tensor
@@ -92,8 +90,12 @@ def _start(job: _Job) -> None:
     except IndexError:
         inbox = queue.SimpleQueue()
         threading.Thread(target=_work, args=[inbox], name="tfc-timed", daemon=True).start()
-    # With no interrupt between the two, which would leave the exit waiting for ever.
-    deque(map(call, (_under_way.add, inbox.put), (job.running, job)), 0)
+    try:
+        _under_way.add(job.running)
+        inbox.put(job)
+    except BaseException:  # After an interrupt between the two, the exit would wait for ever.
+        _under_way.discard(job.running)
+        raise
 
 
 def _work(inbox: queue.SimpleQueue[_Job]) -> None:
@@ -105,7 +107,7 @@ def _work(inbox: queue.SimpleQueue[_Job]) -> None:
             job.errors.append(error)
         del job
         _idle.append(inbox)
-        _under_way.remove(running)
+        _under_way.discard(running)
         running.release()
 
 

@@ -37,7 +37,7 @@ def untimed(config: Config) -> Config:
     """Not every executor can keep to a timeout, so whoever calls an engine does."""
     if timeout_of(config) is None:
         return config
-    message = protos.parse("ConfigProto", config.proto)
+    message = protos.parse("ConfigProto", config.proto or b"")
     message.ClearField("operation_timeout_in_ms")
     return dataclasses.replace(config, proto=protos.serialize(message))
 

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
@@ -18,7 +19,7 @@ from tfc._formats.suggest import quoted
 from tfc._optimize.backends import BACKENDS, Backend, backend_named
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import Engine, Sample, Shapes
-from tfc._optimize.ir import Body, UnsupportedError, rewritten
+from tfc._optimize.ir import Body, Node, UnsupportedError, rewritten
 from tfc._optimize.ir.node import LOOPS
 from tfc._optimize.judge import Accuracy, Judge, first_line, is_won, race
 from tfc._optimize.passes.guard_values import PRODUCTS
@@ -43,6 +44,7 @@ _YIELDING = frozenset({"oneDNN", "inline"})
 """A light body tries these before XLA, which builds on them, but only with time for both."""
 _EFFORTS = {"OpenVINO": 2, "oneDNN": 1.5, "compiled": 4}
 """How much longer it takes to build an engine with a step than one with none."""
+_FEW_WEIGHTS = 2**14
 _GAIN_FOR_BATCHES = 2
 """Compiled code must be this much faster on a sample, to be tried on padded batches too."""
 _BATCHES, _NOT_TRIED = "compiled for batches", "not tried: no time was left for it"
@@ -217,6 +219,8 @@ class _Search:
             plan = plan.without("kernels")
         if self._seconds_left() > 0:  # So that a route which cannot help is not called untried.
             step.check_worth_trying(self._base_body, self._shapes)
+        if step.name == "OpenVINO" and self._forced is None and _works_in_loops(self._base_body):
+            raise UnsupportedError("nearly all the work is in loops, which it does not take")
         built = [each for each in plan.steps if (each.shapes is None or each is step)]
         effort = max(_EFFORTS.get(each.name, 1) for each in built)
         self._check_time_for(effort + _EFFORTS["compiled"] * (self._is_light and name in _YIELDING))
@@ -265,7 +269,7 @@ class _Search:
 
     def _tiles(self) -> dict[Backend, int]:
         """Return the steps for other numbers of rows, each with the place of its sample."""
-        tiles = {}
+        tiles: dict[Backend, int] = {}
         for name, (sample, step) in self._compiled.items():
             gain = self._seconds[sample] / (self._trials[name].seconds[sample] or math.inf)
             if gain >= _GAIN_FOR_BATCHES or self._forced is not None:
@@ -318,6 +322,17 @@ def _is_recurrent(body: Body) -> bool:
     """Whether a loop holds products, which only XLA compiles there."""
     steps = (step for node in body.all_nodes() if node.op in LOOPS for step in node.bodies)
     return any(node.op in PRODUCTS for step in steps for node in step.all_nodes())
+
+
+def _works_in_loops(body: Body) -> bool:
+    """Whether it is recurrent, with only small dense layers around its loops."""
+
+    def is_small(product: Node) -> bool:
+        weights = body.value(product.inputs[1])
+        return product.op == "MatMul" and weights is not None and weights.size < _FEW_WEIGHTS
+
+    products = (node for node in body.nodes.values() if re.search("Conv|Einsum|MatMul", node.op))
+    return _is_recurrent(body) and all(map(is_small, products))
 
 
 def _named_inputs(runner: Runner, samples: Any) -> list[dict[str, Any]]:

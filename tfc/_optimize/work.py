@@ -95,9 +95,9 @@ def _examine_node(body: Body, node: Node, varying: Container[Ref]) -> _Findings:
         inner = (_examine(branch, [p - 1 for p in places if p]) for branch in node.bodies)
         return _together([_Findings(unknown_ops=0 in places), *inner])
     if node.op in CALLS:
-        return _examine(*node.bodies, places)
+        return _examine(node.bodies[0], places)
     if node.op == "LoopCond":
-        is_counted = not places and _has_counter(body, *node.inputs, _tf1_steps(body))
+        is_counted = not places and _has_counter(body, node.inputs[0], _tf1_steps(body))
         return _Findings(loops=True, uncounted_loops=not is_counted)
     if node.op in _STEERING:
         is_steered = any(ref in varying for ref in node.inputs[_STEERING[node.op]])
@@ -155,7 +155,7 @@ def _is_counted(loop: Node, varying_places: list[int]) -> bool:
             steps.changing.add(Ref(read))
         if _adds_one(step, Ref(before), after):
             steps.rising.add(Ref(read))
-    return _has_counter(condition, *condition.results, steps)
+    return _has_counter(condition, condition.results[0], steps)
 
 
 def _tf1_steps(body: Body) -> _Steps:

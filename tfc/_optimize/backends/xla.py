@@ -6,6 +6,7 @@ shapes enter a region, and the integers in one come from constants and shapes al
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Self
@@ -20,8 +21,10 @@ from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import LOOPS, MEASURES
 from tfc._optimize.ir.writing import is_large_constant
 from tfc._optimize.passes.guard_values import PRODUCTS
+from tfc._optimize.passes.simplify import fold_constants
 from tfc._optimize.work import Work, work_of
 from tfc._runtime.signature.runner import Run
+from tfc._runtime.tensor import Tensor
 
 COMPILABLE = MEASURES | frozenset(
     """
@@ -78,7 +81,7 @@ class Xla(Compiler):
     @classmethod
     def candidates(cls, name: str, samples: Sequence[Shapes]) -> Mapping[str, Self]:
         if len(samples) == 1:
-            return {name: cls(name, *samples)}
+            return {name: cls(name, samples[0])}
         return {f"{name} for sample {samples.index(each)}": cls(name, each) for each in samples}
 
     def for_batches(self) -> Sequence[Self]:
@@ -111,6 +114,11 @@ class Xla(Compiler):
                 raise UnsupportedError("the shapes of its results may depend on the values")
         return body
 
+    def place_kernels(self, body: Body, *, has_fixed_shapes: bool) -> None:
+        """Join products out here, where the weights are known and so are stacked only once."""
+        join_products(body, functools.partial(self.supports, body))
+        fold_constants(body)
+
     def wrapped(self, run: Run) -> Run:
         if self.least_rows is None or not self.shapes:
             return run
@@ -118,7 +126,8 @@ class Xla(Compiler):
 
     def supports(self, body: Body, node: Node) -> bool:
         inputs = [body.dtype(ref) for ref in node.inputs]
-        if node.op not in COMPILABLE or not all(t in _DTYPES for t in (*inputs, *node.dtypes)):
+        is_known = node.op in COMPILABLE or node.op == "BroadcastArgs"  # From `join_products`.
+        if not is_known or not all(t in _DTYPES for t in (*inputs, *node.dtypes)):
             return False
         if node.functions:
             inner = (self.supports(f, each) for f in node.bodies for each in f.nodes.values())
@@ -142,7 +151,6 @@ class Xla(Compiler):
         return not any("_kernel" in node.attrs for node in body.nodes.values())
 
     def compile(self, region: Body, inputs: list[Ref]) -> Node:
-        join_products(region)
         _match_kernels(region)
         _keep_control_flow_whole(region)
         return region.called(*inputs).with_attrs(_XlaMustCompile=True)
@@ -287,18 +295,18 @@ _SPELLINGS: dict[str, Callable[[_Speller, Node], Ref]] = {
 }
 
 
-def join_products(body: Body) -> None:
+def join_products(body: Body, is_compiled: Callable[[Node], bool] = bool) -> None:
     """Make ``x @ W + h @ U`` in a loop one product, ``[x h] @ [W; U]``, as in a recurrent cell.
 
     XLA starts the kernels of a small step more cheaply when there are few. The weights are stacked
     once, before the loop.
     """
     for name, loop in body.in_order():
-        if loop.op in LOOPS:
-            body.nodes[name] = _joined(body, loop)
+        if loop.op in LOOPS and is_compiled(loop):
+            body.nodes[name] = _joined(body, name, loop)
 
 
-def _joined(body: Body, loop: Node) -> Node:
+def _joined(body: Body, loop_name: str, loop: Node) -> Node:
     condition, step = (loop.functions[attr][0].copy() for attr in ("cond", "body"))
     carried = zip(map(Ref, step.arguments), step.results, loop.inputs, strict=True)
     unchanging = {argument: start for argument, result, start in carried if argument == result}
@@ -323,19 +331,28 @@ def _joined(body: Body, loop: Node) -> Node:
     if len(starts) == len(loop.inputs):
         return loop
     step.prune()
+    # Each input of a compiled region adds to the time of its start.
+    readers = step.reader_counts()
+    read = {*body.results, *(ref for node in body.nodes.values() for ref in node.inputs)}
+    for place, ref in enumerate(map(Ref, step.arguments)):
+        is_idle = ref in unchanging and readers[ref.node] == 1 and Ref(loop_name, place) not in read
+        is_tested = condition.reader_counts()[condition.arguments[place]]
+        if is_idle and not is_tested and body.value(starts[place]) is not None:
+            starts[place] = body.add_constant("idle", Tensor.zeros([], step.dtype(ref)))
     longer = loop.replace(inputs=tuple(starts), functions={"cond": (condition,), "body": (step,)})
     return longer.with_attrs(T=[*map(body.dtype, starts)], output_shapes=[])
 
 
 def _concatenated(body: Body, parts: list[Ref], axis: int) -> Ref:
     """Two matrices are broadcast along their other axis, as the sum did with their products."""
-    one, along = body.add_constant("one", 1), body.add_constant("axis", axis)
-    is_along = body.add_constant("is_along", [axis == 0, axis == 1])
+    along = body.add_constant("axis", axis)
+    is_along, is_across = (body.add_constant("mask", [1 - i, i]) for i in (axis, 1 - axis))
     dtype, index = body.dtype(parts[0]), body.dtype(along)
     shapes = [body.add("shape", Node.of("Shape", part, T=dtype, out_type=index)) for part in parts]
     spread = []
     for part, shape, other in zip(parts, shapes, reversed(shapes), strict=True):
-        across = body.add("across", Node.of("SelectV2", is_along, one, other, T=index))
+        across = body.add("across", Node.of("Mul", other, is_across, T=index))
+        across = body.add("across", Node.of("AddV2", across, is_along, T=index))
         full = body.add("full", Node.of("BroadcastArgs", shape, across, T=index))
         spread.append(body.add("spread", Node.of("BroadcastTo", part, full, T=dtype, Tidx=index)))
     return body.add("joined", Node.of("ConcatV2", *spread, along, N=2, T=dtype, Tidx=index))

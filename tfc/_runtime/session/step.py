@@ -68,9 +68,7 @@ class ResolvedRun:
         fed, computed = raw_ends(self._places), raw_ends(self._computed)
         fed_checks = tuple(checks[place] for place in self._places.values())
         self._raw = session.step(fed, fed_checks, computed, raw_ends(targets), hooks)
-        self._step_with = lambda checks: session.step(
-            fed, checks, computed, raw_ends(targets), hooks
-        )
+        self._ends = computed, raw_ends(targets), hooks
         encoder = session.step(raw_ends(feed.output for feed in feeds), checks, [], [], hooks)
         self.encode: Callable[[tuple[object, ...]], tuple[Tensor, ...]] = encoder.encode
         """Returns the tensors that a run would feed, or raises as it would."""
@@ -82,8 +80,10 @@ class ResolvedRun:
         """
         wrong = [dtypes.int8 if fed.dtype is dtypes.uint8 else dtypes.uint8 for fed in self._places]
         if wrong:
+            checks = tuple((dtype, None, "") for dtype in wrong)
+            step = self._session.step(raw_ends(self._places), checks, *self._ends)
             with contextlib.suppress(errors.Error):
-                self._step_with(tuple((dtype, None, "") for dtype in wrong)).run((0,) * len(wrong))
+                step.run((0,) * len(wrong))
 
     def quickest_call(
         self, extras: RunExtras | None
