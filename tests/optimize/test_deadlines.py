@@ -178,6 +178,19 @@ def test_work_is_steady_only_if_no_value_sets_a_size():
         assert {y: work_of(body_of(session, [x, size], [y])) for y in kinds} == kinds
 
 
+def test_work_on_text_also_follows_its_length(tmp_path):
+    graph = tfc.Graph()
+    text = graph.ops.Placeholder(tfc.string, [None])
+    buckets = graph.ops.StringToHashBucketStrong(graph.ops.StringLower(text), 97, [1, 2])
+    original = model_of(tmp_path / "model", graph, {"text": text}, {"y": buckets})
+    assert work_of(body_of_signature(original)) is Work.STEADY_FOR_TEXT
+    fast = optimized(original, INLINE, ["a"])
+    for _ in range(3):
+        assert_close(fast.with_options(timeout=60)(["a"]), original(["a"]))
+    with pytest.raises(DeadlineExceededError):
+        fast.with_options(timeout=0.02)([b"A" * 2**27])
+
+
 def graph_of_loops(is_tf1):
     """Runs in the oracle. Each name begins with the work that is due."""
     import tensorflow as tf

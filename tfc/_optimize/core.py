@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
 from weakref import WeakValueDictionary
 
 from tfc import errors
+from tfc._capi.native import pack_strings
 from tfc._capi.session import RunExtras
+from tfc._formats.dtypes import string
 from tfc._formats.locks import ProcessLock
 from tfc._optimize.deadlines import Deadline, Watch
 from tfc._optimize.engine import Engine, pooled, timeout_of
@@ -58,7 +60,7 @@ class FastCore:
         self._pooled = {plan: engines} if self.can_stop else {}
         self._pooled_config = pooled(config)
         self._parts: WeakValueDictionary[frozenset[Output], FastCore] = WeakValueDictionary()
-        self._lock = ProcessLock()
+        self._lock, self._parts_lock = ProcessLock(), ProcessLock()
         self._timeout = timeout_of(config)
 
     @functools.cached_property
@@ -79,7 +81,7 @@ class FastCore:
         """Compiled code computes all its results, so a far smaller part is compiled again."""
         if not any(step.compiles for step in self.plan.steps):
             return self
-        with self._lock():
+        with self._parts_lock():
             if (core := self._parts.get(key := frozenset(fetches))) is None:
                 interface = self.interface._replace(outputs=[*dict.fromkeys(fetches)])
                 core = self._parts[key] = self._core_of(interface)
@@ -122,7 +124,7 @@ class FastCore:
         self.engines.general.core.check_open()
 
     def close(self) -> None:
-        with self._lock():
+        with self._parts_lock(), self._lock():
             for general, by_shapes in (self.engines, *self._pooled.values()):
                 for engine in (general, *by_shapes.values()):
                     engine.core.close()
@@ -214,6 +216,11 @@ class _FirstResults:
         return self._whole.run(values, extras)[: self._count]
 
 
+def _text_sizes(tensors: Sequence[Tensor]) -> list[int]:
+    """Return a number for each tensor of strings, which grows by one as its bytes double."""
+    return [len(pack_strings(each)[1]).bit_length() for each in tensors if each.dtype is string]
+
+
 class _FastRun:
     """Sends each call to the engine for its shapes, and to the plain graph if that fails."""
 
@@ -227,7 +234,7 @@ class _FastRun:
         )
         self.encode = self._routes.general.encode
         self._calls: dict[_CallShapes, _Call] = {}
-        self._seconds: dict[_CallShapes, float] = {}
+        self._seconds: dict[Hashable, float] = {}
         """What the latest call with a timeout took, if the work is steady."""
 
     def quickest_call(self, extras: RunExtras | None) -> _Call:
@@ -251,7 +258,6 @@ class _FastRun:
     def _call_for(self, shapes: _CallShapes) -> _Call:
         if len(self._calls) >= MOST_REMEMBERED:
             self._calls.clear()
-            self._seconds.clear()
         call = self._calls[shapes] = self._routes.run_for(shapes).quickest_call(None)
         return call
 
@@ -275,7 +281,9 @@ class _FastRun:
         tensors = self.encode(values)
         shapes = tuple([tensor.shape for tensor in tensors])
         call = self._calls.get(shapes) or self._call_for(shapes)
-        if self._seconds.get(shapes, math.inf) > _QUICK_SHARE * deadline.seconds:
+        work = self._core.work
+        sizes = (shapes, *_text_sizes(tensors)) if work is Work.STEADY_FOR_TEXT else shapes
+        if self._seconds.get(sizes, math.inf) > _QUICK_SHARE * deadline.seconds:
             call = self._watched(shapes, deadline)
         start = perf_counter()
         try:
@@ -286,8 +294,10 @@ class _FastRun:
             if not self._core.plan.steps:
                 raise
         else:
-            if self._core.work is Work.STEADY:
-                self._seconds[shapes] = perf_counter() - start
+            if work < Work.FINITE:
+                if len(self._seconds) >= MOST_REMEMBERED:
+                    self._seconds.clear()
+                self._seconds[sizes] = perf_counter() - start
             return results
         seconds_used, plain = perf_counter() - start, self._pooled(Plan())
         plain.prepare()

@@ -4,6 +4,7 @@ import enum
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
+from tfc._formats.dtypes import string
 from tfc._formats.graphs import reach
 from tfc._optimize.ir import Body, Node, Ref
 from tfc._optimize.ir.node import CALLS, CHOICES, LOOPS, MEASURES
@@ -14,6 +15,8 @@ class Work(enum.IntEnum):
 
     STEADY = enum.auto()
     """Calls of equal shapes take equally long."""
+    STEADY_FOR_TEXT = enum.auto()
+    """They do if their strings are also about equally long."""
     FINITE = enum.auto()
     """A call ends, but its values matter, as the size of a JPEG image does."""
     ENDLESS = enum.auto()
@@ -32,11 +35,13 @@ _BY_SHAPES = MEASURES | frozenset(
     NotEqual OnesLike Pack Placeholder PlaceholderWithDefault Pow ReadVariableOp RealDiv Reciprocal
     Relu Relu6 ResourceGather Reverse ReverseSequence ReverseV2 Round Rsqrt Select SelectV2 Selu
     Sigmoid Sign Sin Snapshot Softmax Softplus Softsign SpaceToDepth Sqrt Square SquaredDifference
-    Squeeze StopGradient Sub Tanh TensorArrayReadV3 TensorArraySizeV3 TensorListFromTensor
-    TensorListGetItem TensorListStack Unpack VarHandleOp VariableV2 ZerosLike
+    Squeeze StopGradient StringJoin StringLength StringLower StringStrip StringToHashBucket
+    StringToHashBucketFast StringToHashBucketStrong StringToNumber Sub Tanh TensorArrayReadV3
+    TensorArraySizeV3 TensorListFromTensor TensorListGetItem TensorListStack Unpack VarHandleOp
+    VariableV2 ZerosLike
     """.split()  # noqa: SIM905
 )
-"""No value of an input changes the work of these ops."""
+"""No value of an input changes the work of these ops, but for the lengths of strings."""
 _ALL_BUT_THE_FIRST = """
     All Any ArgMax ArgMin BatchToSpaceND BroadcastTo ExpandDims Max Mean Min MirrorPad Pad PadV2
     Prod Reshape ResizeBilinear ResizeNearestNeighbor Slice SpaceToBatchND SplitV StridedSlice Sum
@@ -70,9 +75,10 @@ def work_of(body: Body) -> Work:
     # A loop over the elements of a range takes as many steps as the value that made it.
     if found.uncounted_loops or (found.loops and found.sizes_from_values):
         return Work.ENDLESS
-    # A string's length is no part of its shape.
-    takes_text = any(str(body.dtype(Ref(name))) == "string" for name in body.arguments)
-    return Work.FINITE if any(found[2:]) or takes_text else Work.STEADY
+    if found.sizes_from_values or found.unknown_ops:
+        return Work.FINITE
+    takes_text = any(body.dtype(Ref(name)) is string for name in body.arguments)
+    return Work.STEADY_FOR_TEXT if takes_text else Work.STEADY
 
 
 def _examine(body: Body, varying_places: Iterable[int]) -> _Findings:
@@ -99,6 +105,9 @@ def _examine_node(body: Body, node: Node, varying: Container[Ref]) -> _Findings:
     if node.op == "LoopCond":
         is_counted = not places and _has_counter(body, node.inputs[0], _tf1_steps(body))
         return _Findings(loops=True, uncounted_loops=not is_counted)
+    if node.op in ("ParseExample", "ParseExampleV2"):  # With dense features of fixed shapes.
+        is_dense = len(node.dtypes) == len(node["dense_shapes"])
+        return _Findings(unknown_ops=not is_dense or any(None in s for s in node["dense_shapes"]))
     if node.op in _STEERING:
         is_steered = any(ref in varying for ref in node.inputs[_STEERING[node.op]])
         return _Findings(sizes_from_values=is_steered)
