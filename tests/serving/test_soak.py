@@ -131,7 +131,9 @@ def test_workers_under_both_transports_lose_nothing_to_swaps_and_reloads(models,
     (config := tmp_path / "models.config").write_text(listing(*entries(1)))
     options = f"--config={config}", "--workers=2", "--grpc-port=0", "--batch-size=8"
     memory = []
-    with serving({}, *options) as server, closing(Crowd(server)) as crowd:
+    # Or else each of glibc's arenas keeps a freed load or two, which would hide a small leak.
+    env = {"MALLOC_MMAP_THRESHOLD_": MB}
+    with serving({}, *options, env=env) as server, closing(Crowd(server)) as crowd:
         for number in range(2, 32):
             crowd.wait_for(30)
             publish(models(editions[number % 2]), swapped / str(number))
@@ -157,7 +159,7 @@ def test_workers_under_both_transports_lose_nothing_to_swaps_and_reloads(models,
 
     assert len(crowd.failures) <= held, crowd.failures
     assert crowd.answers.keys() == {*product(["_over_grpc", "_over_rest"], [0.25, 0.5])}
-    assert min(memory[-6:]) - min(memory[6:12]) < 50 * MB  # Leaking every load would take 190.
+    assert min(memory[-6:]) - min(memory[6:12]) < 15 * MB  # Leaking every load would take 190.
     assert growth < 5 * MB
 
 
