@@ -49,10 +49,11 @@ def _medians(calls: Mapping[str, Callable[[], object]], seconds: float) -> dict[
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def one_client(seconds: float) -> Iterator[str]:
+def one_client(seconds: float, fast_tiny: Path) -> Iterator[str]:
     """Yield the rows for latency. The client serialises each request, and parses its answer."""
-    models = {"tiny": nets.small_net(), "image": nets.image_net()}
-    titles = {"tiny": "a tiny model", "image": "a 224x224x3 image, less the model's time"}
+    models = {"fast": fast_tiny, "tiny": nets.small_net(), "image": nets.image_net()}
+    titles = {"fast": "a tiny model, optimised", "tiny": "a tiny model, as exported"}
+    titles["image"] = "a 224x224x3 image, less the model's time"
     path = f"/{TF_SERVING}.PredictionService/Predict"
     with servers.empty() as peers, servers.ours(models) as ours:
         for name, folder in models.items():
@@ -157,15 +158,15 @@ def _work(folder: Path, inputs: Sequence[Arrays], output: str) -> Work:
         return Work(inputs, output, model(inputs[0])[output].numpy())
 
 
-def _optimized(folder: Path) -> Path:
-    """Optimise on one length, or find what an earlier run saved."""
-    if not (saved := nets.BUILD / "served-minilm").exists():
+def _optimized(folder: Path, sample: Arrays, reuse: bool) -> Path:
+    saved = nets.BUILD / f"served-{folder.name}"
+    if not (reuse and saved.exists()):
         with tfc.load(folder) as model:
-            model.default_signature.optimize(_sentence(64)).save(saved)
+            model.default_signature.optimize(sample).save(saved, overwrite=True)
     return saved
 
 
-def many_clients(seconds: float) -> Iterator[str]:
+def many_clients(seconds: float, fast_tiny: Path, reuse: bool) -> Iterator[str]:
     """Yield the rows for throughput. MLServer counts with the fastest of its settings."""
     models = {"tiny": nets.small_net(), "minilm": (minilm := trained.minilm())}
     sentences = list(map(_sentence, np.random.default_rng(0).permutation(LENGTHS)))
@@ -180,10 +181,13 @@ def many_clients(seconds: float) -> Iterator[str]:
             for name, work in works.items():
                 theirs[name][peer] = work.pace(channel, name, seconds)
             theirs["tiny"][f"{peer}, batching"] = works["tiny"].pace(channel, "batched", seconds)
+    fast_minilm = _optimized(minilm, _sentence(64), reuse)
     batching = f"--batch-size={servers.BATCH_SIZE}", f"--max-delay={servers.MAX_DELAY}"
     for name, title, folder, options, goal in [
-        ("minilm", "optimised MiniLM, 8 to 128 tokens", _optimized(minilm), (), 2),
-        ("tiny", "a tiny model, batching", models["tiny"], batching, 3),
+        ("minilm", "optimised MiniLM, 8 to 128 tokens", fast_minilm, (), 2),
+        ("tiny", "a tiny model, optimised", fast_tiny, (), 3),
+        ("tiny", "a tiny model, as exported", models["tiny"], (), 3),
+        ("tiny", "a tiny model, as exported, batching", models["tiny"], batching, 3),
     ]:
         with servers.ours({name: folder}, *options) as channel:
             ours = works[name].pace(channel, name, seconds)
@@ -197,13 +201,15 @@ def many_clients(seconds: float) -> Iterator[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.serving")
     add = parser.add_argument
-    add("--seconds", type=float, default=4, help="for each figure")
+    add("--seconds", type=float, default=3, help="for each figure")
     add("--only", choices=["one", "many"], help="how many clients")
+    add("--reuse", action="store_true", help="take the optimised models of the last run")
     add("--write-docs", action="store_true", help="rewrite the table in docs/performance.md")
     args = parser.parse_args()
-    rows = [] if args.only == "many" else list(one_client(args.seconds / 2))
+    fast_tiny = _optimized(nets.small_net(), {"x": _random((1, 32))}, args.reuse)
+    rows = [] if args.only == "many" else list(one_client(args.seconds / 2, fast_tiny))
     if args.only != "one":
-        rows += many_clients(args.seconds)
+        rows += many_clients(args.seconds, fast_tiny, args.reuse)
     print(table := "\n".join([HEADER, *rows]))
     if args.write_docs:
         page, start, end = DOCS / "performance.md", "<!-- serving -->\n", "<!-- end of serving -->"

@@ -34,3 +34,15 @@ def test_answers_stay_the_same_and_a_model_with_state_is_left_alone(models, tmp_
         assert server.post("counting:predict", {"inputs": 1}) == (200, {"outputs": 6})
         assert "dense is optimised" in server.log
         assert "counting is not optimised: the model may change state" in server.log
+
+
+def test_brief_runs_give_each_request_its_own_answer_or_error(models):
+    """After a few runs of one shape, those that follow take place on the event loop."""
+    plain = tfc.load(models("dense"))
+    with serving({"dense": models("dense")}, "--optimize") as server:
+        for step in range(60):
+            x = np.random.default_rng(step).random((1 + step % 2, 32))
+            x[0, 0] = [0, np.nan, 1e38][step % 3]
+            _, answer = server.post("dense:predict", {"instances": x.tolist()})
+            np.testing.assert_allclose(answer["predictions"], plain(x=x)["y"], 1e-4, 1e-7)
+        assert server.post("dense:predict", {"instances": [[1] * 31]})[0] == 400

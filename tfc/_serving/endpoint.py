@@ -7,10 +7,11 @@ an axis that is absent or of size 1, so that a malformed input could get a plaus
 import asyncio
 import functools
 import math
-from collections.abc import Awaitable, Callable, Collection, Mapping
+import time
+from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from tfc._formats.dtypes import DType, Kind, kind_of
 from tfc._formats.problems import restated
 from tfc._formats.suggest import choices
 from tfc._model.batching.batcher import Observer
-from tfc._model.batching.calls import run_off_loop
+from tfc._model.batching.calls import off_loop, run_off_loop
 from tfc._model.batching.joiner import async_runner, batched, observe
 from tfc._model.signature import runner_of
 from tfc._runtime.signature import Results, Runner
@@ -30,10 +31,15 @@ from tfc._runtime.tensor.shapes import Shape, fits
 from tfc._serving.failures import log
 from tfc._serving.settings import Settings
 
+_AsyncRun: TypeAlias = Callable[[Mapping[str, Any]], Awaitable[Results]]
+
 HIGHEST_RANK = 64  # Far enough below TensorFlow's limit, past which an added axis aborts.
 _MOST_SELECTIONS = 16  # TensorFlow keeps a graph for each, so clients must not get any number.
 _SHORTEST_SECONDS = 0.001
 _TIMEOUTS_PER_DOUBLING = 8
+_BRIEF_SECONDS = 0.0003  # About what it costs to go to another thread and back.
+_MOST_SECONDS_ON_LOOP = 0.01
+_MOST_BRIEF_SHAPES = 1024
 
 
 class Endpoint:
@@ -49,9 +55,10 @@ class Endpoint:
         self._lenient = self.runner.with_timeout(self._timeout).without_shape_checks()
         self._alone = fast.with_options(timeout=self._timeout)
         self._shared = runner_of(self._alone)
-        self._timed: dict[float | None, Callable[[Mapping[str, Any]], Awaitable[Results]]] = {}
+        self._timed: dict[float | None, _AsyncRun] = {}
         self._selections: dict[frozenset[str], Future[Endpoint]] = {}
         self._selector = ThreadPoolExecutor(1, "tfc-selector")
+        self._async_run: Callable[[Runner], _AsyncRun] = async_runner
         if settings.batch_size:
             try:
                 limits = settings.batch_size, settings.max_delay, settings.max_queue
@@ -59,6 +66,8 @@ class Endpoint:
                 observe(self._shared, observer)
             except ValueError as reason:
                 log.warning("each request gets a run of its own, since %s", reason)
+        if self._shared is runner_of(self._alone) and self._shared.is_steady:
+            self._async_run = _BriefRuns(self._shared).async_run
 
     @functools.cached_property
     def only_input(self) -> str:
@@ -118,7 +127,7 @@ class Endpoint:
         timeout = self._timeout and min(_rounded_up(seconds), self._timeout)
         if not (misfits := _find_misfits(self.runner, inputs)):
             if timeout not in self._timed:
-                self._timed[timeout] = async_runner(self._shared.with_timeout(timeout))
+                self._timed[timeout] = self._async_run(self._shared.with_timeout(timeout))
             return await self._timed[timeout](inputs)
         # Such a request joins no other, since broadcasting might mix their rows.
         reshaped, lenient = _reshaped_inputs(misfits, inputs), self._lenient.with_timeout(timeout)
@@ -138,6 +147,36 @@ class Endpoint:
         """Free the sessions of an optimised signature, which outlive its model."""
         self._selector.shutdown()
         runner_of(self._alone).core.close()
+
+
+class _BriefRuns:
+    """Runs a steady signature right on the event loop, for shapes that have proved brief."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._hasty = runner.with_timeout(_MOST_SECONDS_ON_LOOP)
+        self._shapes: set[Hashable] = set()
+
+    def async_run(self, runner: Runner) -> _AsyncRun:
+        return functools.partial(self._run, runner)
+
+    async def _run(self, runner: Runner, inputs: Mapping[str, Any]) -> Results:
+        shapes = tuple([(name, x.shape) for name, x in inputs.items() if type(x) is Tensor])
+        if len(shapes) < len(inputs):  # The shape of a sparse value does not tell its size.
+            return await run_off_loop(runner, inputs)
+        if shapes in self._shapes:
+            try:
+                return self._hasty.run(inputs)
+            except errors.DeadlineExceededError:  # It changes nothing, so it may be repeated.
+                self._shapes.discard(shapes)
+        run = functools.partial(self._measured, runner, inputs, shapes)
+        return await off_loop(run, runner.timeout, runner.core)
+
+    def _measured(self, runner: Runner, inputs: Mapping[str, Any], shapes: Hashable) -> Results:
+        began = time.perf_counter()
+        results = runner.run(inputs)
+        if time.perf_counter() - began < _BRIEF_SECONDS and len(self._shapes) < _MOST_BRIEF_SHAPES:
+            self._shapes.add(shapes)
+        return results
 
 
 def _rounded_up(seconds: float) -> float:
