@@ -193,7 +193,9 @@ def predict(client, model, inputs, **fields):
 def test_labels_defaults_and_a_repeated_last_value(client):
     assert predict(client, {"name": "affine", "version_label": "stable"}, ONE)["y"].item() == 2.5
     assert predict(client, "signature_defaults", ONE)["y"].item() == 2
-    short = {"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": 3}]}, "float_val": [2, 4]}
+    short = protos.new(
+        "TensorProto", dtype=1, tensor_shape={"dim": [{"size": 3}]}, float_val=[2, 4]
+    )
     assert predict(client, "affine", {"x": short})["y"].tolist() == [3, 4, 4]
 
 

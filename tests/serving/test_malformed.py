@@ -146,7 +146,7 @@ def test_a_damaged_body_is_refused(client):
 )
 def test_a_wrong_shape_is_refused_before_it_takes_memory(client, sizes, fields, complaint):
     shape, before = {"dim": [{"size": size} for size in sizes]}, client.server.peak_memory
-    inputs = {"float32": {"dtype": "DT_FLOAT", "tensor_shape": shape, **fields}}
+    inputs = {"float32": protos.new("TensorProto", tensor_shape=shape, **{"dtype": 1, **fields})}
     code, message = client.refusal("Predict", model_spec={"name": "dtypes"}, inputs=inputs)
     assert code == "INVALID_ARGUMENT"
     assert complaint in message
