@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import grpc
@@ -18,7 +18,7 @@ from tfc._serving.protocols.messages import OPEN_INFERENCE
 
 MLSERVER = ROOT / "build" / "serving" / "mlserver" / "bin" / "mlserver"
 BATCH_SIZE, MAX_DELAY = 16, 0.002
-_PATIENCE = 300
+_PATIENCE, _STOP_SECONDS = 120, 15
 
 
 def _free_ports(count: int) -> list[int]:
@@ -43,8 +43,7 @@ def _running(
         log = stack.enter_context(tempfile.TemporaryFile("w+"))
         words = list(map(str, command))
         process = subprocess.Popen(words, env=environment(), stdout=log, stderr=log)
-        stack.callback(process.wait)
-        stack.callback(process.terminate)
+        stack.callback(_stop, process)
         channels = [stack.enter_context(_channel(port)) for port in ports]
         deadline = time.monotonic() + _PATIENCE
         while not all(_is_ready(channels[0], name) for name in models):
@@ -55,6 +54,14 @@ def _running(
         for channel in channels:
             grpc.channel_ready_future(channel).result(_PATIENCE)
         yield channels
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_STOP_SECONDS)
+    process.kill()
+    process.wait()
 
 
 def _is_ready(channel: grpc.Channel, model: str) -> bool:
