@@ -17,7 +17,7 @@ BMP = b"BM" + struct.pack("<I4xIIiiHH24x", 58, 54, 40, 1, 1, 1, 24) + b"\0\0\xff
 
 
 @pytest.fixture(scope="module")
-def photos(oracle):
+def encoded(oracle):
     def encode():
         random = np.random.default_rng(0)
         kinds = [("jpeg", 3), ("jpeg", 1), ("png", 3), ("png", 1), ("png", 4)]
@@ -29,6 +29,16 @@ def photos(oracle):
         ]
 
     return oracle(encode)
+
+
+@pytest.fixture(scope="module")
+def photos(oracle, encoded):
+    """Builds of TensorFlow differ in their JPEG decoder, so with another only PNGs compare."""
+
+    def version():
+        return tf.__version__
+
+    return encoded if oracle(version) == tfc.library_info().version else encoded[2:]
 
 
 def resized(images, channels, size):
@@ -59,7 +69,7 @@ def test_other_forms_of_input(oracle, graph_signature, photos):
     assert through(tfc.uint8, 6, 7) == np.rint(grey[..., 0]).tolist()
     assert through(tfc.uint8, None, None, 3) == [a.tolist() for a in oracle(resized, photos, 3, ())]
     with_alpha = np.array(through(tfc.float64, 6, 7, 4, pixel_range=(0, 255)))
-    assert (with_alpha[:4, ..., 3] == 255).all()
+    assert (with_alpha[:-1, ..., 3] == 255).all()
     np.testing.assert_allclose(with_alpha[..., :3], colour, atol=1e-4)
 
 
@@ -96,8 +106,8 @@ def test_the_range_of_pixels_is_never_guessed(graph_signature, dtype, shape, end
         pixels(graph_signature(dtype, shape), [GIF], pixel_range=ends, on_error="keep")
 
 
-def test_bombs_and_broken_images_are_bad_rows(graph_signature, photos):
-    jpeg, png, side = photos[0], photos[2], 30_000
+def test_bombs_and_broken_images_are_bad_rows(graph_signature, encoded):
+    jpeg, png, side = encoded[0], encoded[2], 30_000
     frame = jpeg.index(b"\xff\xc0") + 5
     large_frame = b",\0\0\0\0" + struct.pack("<HH", 4000, 4000) + GIF[28:-1]
     bombs = [
