@@ -18,7 +18,7 @@ from tfc._serving.protocols.messages import OPEN_INFERENCE
 
 MLSERVER = ROOT / "build" / "serving" / "mlserver" / "bin" / "mlserver"
 BATCH_SIZE, MAX_DELAY = 16, 0.002
-_PATIENCE, _STOP_SECONDS = 120, 15
+_PATIENCE, _STOP_SECONDS = 240, 15
 
 
 def _free_ports(count: int) -> list[int]:

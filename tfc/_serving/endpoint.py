@@ -37,7 +37,7 @@ HIGHEST_RANK = 64  # Far enough below TensorFlow's limit, past which an added ax
 _MOST_SELECTIONS = 16  # TensorFlow keeps a graph for each, so clients must not get any number.
 _SHORTEST_SECONDS = 0.001
 _TIMEOUTS_PER_DOUBLING = 8
-_BRIEF_SECONDS = 0.0003  # About what it costs to go to another thread and back.
+_BRIEF_SECONDS = 0.0005  # A few times what it costs to go to another thread and back.
 _MOST_SECONDS_ON_LOOP = 0.01
 _MOST_BRIEF_SHAPES = 1024
 
