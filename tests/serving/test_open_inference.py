@@ -14,7 +14,7 @@ X = {"name": "x", "datatype": "FP32", "shape": [2, 1]}
 @pytest.fixture(scope="module")
 def client(models):
     with client_of(
-        {name: models(name) for name in ("affine", "dtypes", "half_plus_two")}
+        {name: models(name) for name in ("affine", "dtypes", "half_plus_two", "sparse_tf2")}
     ) as client:
         yield client
 
@@ -100,3 +100,9 @@ def test_probes_and_unknown_paths(client):
     assert get("/v2/models/affine/versions/2/ready") == (400, {"name": "affine", "ready": False})
     assert "/v2/models/NAME/infer" in get("/v2/nope")[1]["error"]
     assert get("/v2/models/nope")[0] == get("/v2/models/affine/config")[0] == 404
+
+
+def test_metadata_lists_the_parts_of_a_sparse_input(client):
+    _, metadata = client.server.get("/v2/models/sparse_tf2")
+    found = [(item["name"], item["datatype"], item["shape"]) for item in metadata["inputs"]]
+    assert found == [("x", "INT64", [-1, 2]), ("x_1", "FP32", [-1]), ("x_2", "INT64", [2])]
