@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tfc
+from tests.optimize.routes import optimized
 from tfc import errors
 
 MODELS = ("affine", "frozen", "strings", "sparse_tf1", "ragged_tf1", "unknown_op")
@@ -224,6 +225,16 @@ def models(paths):
         "unknown signature": failing(KeyError, model.signatures.__getitem__, "nope"),
         "bad row": failing(ValueError, lambda: list(signature.batches({"x": [1.0, None]}))),
     }
+
+
+@case()
+def deadlines(paths):
+    def timed(name, sample):
+        original = tfc.load(paths[name]).default_signature
+        return optimized(original, ["single-threaded"], sample).with_options(timeout=60)
+
+    steady, watched = timed("affine", [1.0]), timed("ragged_tf1", None)
+    return {"direct": lambda: steady([1.0]), "watched": lambda: watched([[1.0, 2.0], []])}
 
 
 @case(tfc.Variable, tfc.SavedTuple, tfc.Checkpoint)
