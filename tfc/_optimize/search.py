@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import re
 import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
@@ -16,13 +15,12 @@ from tfc._capi import system
 from tfc._formats.description import TensorSpec
 from tfc._formats.problems import restated
 from tfc._formats.suggest import quoted
+from tfc._optimize.agenda import NOT_TRIED, Agenda, check_promising
 from tfc._optimize.backends import BACKENDS, Backend, backend_named
 from tfc._optimize.core import FastCore
 from tfc._optimize.engine import Engine, Sample, Shapes
-from tfc._optimize.ir import Body, Node, UnsupportedError, rewritten
-from tfc._optimize.ir.node import LOOPS
+from tfc._optimize.ir import Body, UnsupportedError, rewritten
 from tfc._optimize.judge import Accuracy, Judge, first_line, is_won, race
-from tfc._optimize.passes.guard_values import PRODUCTS
 from tfc._optimize.passes.simplify import freeze
 from tfc._optimize.plan import Engines, Plan
 from tfc._optimize.report import ORIGINAL, Report, Trial
@@ -34,21 +32,9 @@ from tfc._runtime.signature.inputs import expand, generate
 from tfc._runtime.signature.runner import feeds_of
 from tfc._runtime.tensor import Tensor
 
-_RUNS_IN_A_TRIAL = 3
-_LIGHT_SECONDS = 0.0005
-"""A shorter call spends its time between ops, as a recurrent net's does, and not on arithmetic."""
-_FOR_HEAVY = sorted(BACKENDS, key=lambda name: name != "OpenVINO")
-_FOR_LIGHT = sorted(BACKENDS, key=lambda name: name in ("OpenVINO", "row by row"))
-"""The orders of trial. The likeliest winner comes as early as it can, in case time runs out."""
-_YIELDING = frozenset({"oneDNN", "inline"})
-"""A light body tries these before XLA, which builds on them, but only with time for both."""
-_EFFORTS = {"OpenVINO": 2, "oneDNN": 1.5, "compiled": 4}
-"""How much longer it takes to build an engine with a step than one with none."""
-_FEW_WEIGHTS = 2**14
 _GAIN_FOR_BATCHES = 2
 """Compiled code must be this much faster on a sample, to be tried on padded batches too."""
-_BATCHES, _NOT_TRIED = "compiled for batches", "not tried: no time was left for it"
-_SHARE_FOR_A_RACE = 0.1
+_BATCHES = "compiled for batches"
 _EXACT = Accuracy()
 
 
@@ -124,7 +110,7 @@ class _Search:
         deadline: float,
         forced: Container[str] | None,
     ) -> None:
-        self._config, self._judge, self._deadline, self._forced = config, judge, deadline, forced
+        self._config, self._judge, self._forced = config, judge, forced
         self._shapes = [tuple((i, v.shape) for i, v in each.items()) for each in judge.samples]
         self._name, self._body, self._plan = ORIGINAL, copy, Plan()
         self._has_frozen = False
@@ -132,11 +118,11 @@ class _Search:
         self._base_body, self._base_plan = copy, Plan()
         start = time.monotonic()
         self._engine = judge.checked(copy, partial(Plan().engine, config=config))
-        self._seconds_to_build = time.monotonic() - start
+        seconds_to_build = time.monotonic() - start
         self._by_shapes: dict[Shapes, Engine] = {}
         self._compiled: dict[str, tuple[int, Backend]] = {}  # With the place of its sample.
         self._seconds = [timer() for timer in judge.timers(self._engine)]
-        self._is_light = max(self._seconds) < _LIGHT_SECONDS or _is_recurrent(copy)
+        self._agenda = Agenda(copy, deadline, seconds_to_build, self._seconds)
         self._trials = {ORIGINAL: Trial(ORIGINAL, tuple(self._seconds), True, "")}
         self._errors: dict[str, float] = {}
         self._names: dict[Backend, str] = {}
@@ -168,7 +154,7 @@ class _Search:
             if not self._trials[name].chosen:
                 self._note(name, chosen=True, reason="a later route builds on it")
         if self._name == ORIGINAL and not self._compiled:
-            untried = [name for name, t in self._trials.items() if t.reason.startswith(_NOT_TRIED)]
+            untried = [name for name, t in self._trials.items() if t.reason.startswith(NOT_TRIED)]
             reason = f"there was no time to try {quoted(untried)}; allow more seconds"
             self._note(ORIGINAL, reason=reason if untried else "no other route was faster")
         for name, error in self._errors.items():
@@ -184,8 +170,7 @@ class _Search:
         yield "frozen", self._try_freezing
         if any(node.is_seeded for node in self._body.all_nodes()):
             return  # The others have several sessions, each of which would draw the same numbers.
-        order = _FOR_LIGHT if self._is_light else _FOR_HEAVY
-        for backend in order if self._forced is None else BACKENDS:
+        for backend in self._agenda.backends() if self._forced is None else BACKENDS:
             for name, step in backend_named(backend).candidates(backend, self._shapes).items():
                 # The caller asked for a lower precision, so that is the likelier to win.
                 if rough := step.in_precision(precision := self._judge.accuracy.precision):
@@ -200,30 +185,26 @@ class _Search:
             remarks = self._trials[name].reason, first_line(error)
             self._note(name, reason="; ".join(filter(None, remarks)))
 
-    def _check_time_for(self, effort: float) -> None:
-        """Nothing can stop a compiler, so a trial starts only if it is likely to end in time."""
-        needed = effort * self._seconds_to_build + _RUNS_IN_A_TRIAL * sum(self._seconds)
-        if needed > self._seconds_left():
-            raise UnsupportedError(f"{_NOT_TRIED}, as it needs about {needed:.2g} s")
-
     def _try_freezing(self, name: str) -> None:
-        self._check_time_for(1)
+        self._agenda.check_time_for(name)
         body = rewritten(self._body, freeze)
         if body.nodes == self._body.nodes:
             raise UnsupportedError("it has nothing to rewrite")
+        if self._agenda.is_pressed():
+            # It gains little alone, and each route that builds on it is checked anyway.
+            self._base_body, self._has_frozen = body, True
+            raise UnsupportedError(NOT_TRIED)
         self._try_for_any_shapes(name, body, self._plan, is_groundwork=True)
 
     def _try_step(self, step: Backend, name: str) -> None:
         plan, self._names[step] = self._base_plan.with_step(step), name
         if any(step.name in other.supersedes for other in plan.steps):
             plan = plan.without("kernels")
-        if self._seconds_left() > 0:  # So that a route which cannot help is not called untried.
+        if self._forced is None:
+            check_promising(step, self._base_body)
+        if self._agenda.seconds_left() > 0:  # So that one which cannot help is not called untried.
             step.check_worth_trying(self._base_body, self._shapes)
-        if step.name == "OpenVINO" and self._forced is None and _works_in_loops(self._base_body):
-            raise UnsupportedError("nearly all the work is in loops, which it does not take")
-        built = [each for each in plan.steps if (each.shapes is None or each is step)]
-        effort = max(_EFFORTS.get(each.name, 1) for each in built)
-        self._check_time_for(effort + _EFFORTS["compiled"] * (self._is_light and name in _YIELDING))
+        self._agenda.check_time_for(name, [s for s in plan.steps if s.shapes is None or s is step])
         if step.shapes is None:
             self._try_for_any_shapes(name, self._base_body, plan, is_groundwork=step.is_groundwork)
         else:
@@ -280,7 +261,7 @@ class _Search:
         """Race each where it does worst: with the most padding, and on a large batch."""
         taken = []
         for step, sample in tiles.items():
-            self._check_time_for(_EFFORTS["compiled"])
+            self._agenda.check_time_for(name, [step])
             plan, shapes = self._base_plan.with_step(step), step.shapes or ()
             judges = [self._judge.of_rows(sample, count) for count in step.hardest_rows]
             build = partial(plan.engine, config=self._config, shapes=shapes)
@@ -309,30 +290,10 @@ class _Search:
         return seconds
 
     def _seconds_for_a_race(self) -> float:
-        return self._seconds_left() * _SHARE_FOR_A_RACE if self._forced is None else 0
+        return self._agenda.seconds_for_a_race() if self._forced is None else 0
 
     def _note(self, name: str, **fields: Any) -> None:
         self._trials[name] = self._trials[name]._replace(**fields)
-
-    def _seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
-
-
-def _is_recurrent(body: Body) -> bool:
-    """Whether a loop holds products, which only XLA compiles there."""
-    steps = (step for node in body.all_nodes() if node.op in LOOPS for step in node.bodies)
-    return any(node.op in PRODUCTS for step in steps for node in step.all_nodes())
-
-
-def _works_in_loops(body: Body) -> bool:
-    """Whether it is recurrent, with only small dense layers around its loops."""
-
-    def is_small(product: Node) -> bool:
-        weights = body.value(product.inputs[1])
-        return product.op == "MatMul" and weights is not None and weights.size < _FEW_WEIGHTS
-
-    products = (node for node in body.nodes.values() if re.search("Conv|Einsum|MatMul", node.op))
-    return _is_recurrent(body) and all(map(is_small, products))
 
 
 def _named_inputs(runner: Runner, samples: Any) -> list[dict[str, Any]]:

@@ -88,11 +88,14 @@ class Xla(Compiler):
         shapes = self.shapes or ()
         if len(counts := {shape[:1] for _, shape in shapes}) != 1 or () in counts:
             return ()
-        tiles = (
-            (tuple((place, (rows, *shape[1:])) for place, shape in shapes), least, most)
-            for rows, least, most in _TILES
-        )
-        return [type(self)(self.name, *tile) for tile in tiles if tile[0] != shapes]
+        steps = []
+        for rows, least, most in _TILES:
+            # Each engine has shapes of its own, and those of the sample have one already.
+            if counts != {(rows,)} or least != most:
+                size = rows + (counts == {(rows,)})
+                tile = tuple((place, (size, *shape[1:])) for place, shape in shapes)
+                steps.append(type(self)(self.name, tile, least, most))
+        return steps
 
     @property
     def hardest_rows(self) -> Sequence[int]:
