@@ -153,6 +153,19 @@ def test_what_openvino_cannot_run_stays_between_regions(tmp_path):
     assert_close(answer(engine, inputs), [original(inputs)[key] for key in ("rows", "y")])
 
 
+def test_buckets_that_pass_through_an_infinity_do_not_fail_the_region(tmp_path):
+    """As in the relative positions of T5 and MPNet."""
+    graph = tfc.Graph()
+    ops, x = graph.ops, graph.ops.Placeholder(tfc.float32, [None, 4])
+    y = ops.MatMul(x, random(4, 4))
+    places = ops.Range(0, ops.Unpack(ops.Shape(y), 2)[0], 1)
+    far = 2 + ops.Cast(ops.Log(ops.Cast(places, f32)), np.int32)
+    bias = ops.GatherV2(random(9, 4), ops.SelectV2(ops.Less(places, 2), places, far), 0)
+    original = model_of(tmp_path, graph, {"x": x}, {"y": ops.MatMul(y + bias, random(4, 2))})
+    inputs = {"x": random(9, 4)}
+    assert_close(answer(engine_of(original), inputs), [original(inputs)["y"]])
+
+
 def test_rows_that_affect_each_other_run_together(tmp_path):
     graph = tfc.Graph()
     x = graph.ops.Placeholder(tfc.float32, [None, 8, 8, 3])
@@ -199,9 +212,10 @@ def test_closing_in_mid_run_lets_each_call_finish_or_refuses_it(saved, convnet):
 
 def test_a_saved_or_pickled_route_has_standard_ops_and_is_taken_again(saved, convnet, tmp_path):
     (meta,) = protos.parse("SavedModel", (saved / "saved_model.pb").read_bytes()).meta_graphs
-    assert "Conv2D" in (ops := {node.op for node in meta.graph_def.node}) and openvino.OP not in ops  # noqa: PT018
+    assert {node.op for node in meta.graph_def.node} & {"Conv2D", openvino.OP} == {"Conv2D"}
     loaded = tfc.load(saved).default_signature
-    assert openvino.OP.encode() not in (data := pickle.dumps(loaded))
+    data = pickle.dumps(loaded)
+    assert openvino.OP.encode() not in data
     for copy in (loaded, pickle.loads(data)):
         assert stored_steps(copy, tmp_path) == ["folded", "OpenVINO"]
         assert_close(copy(IMAGES), convnet(IMAGES))

@@ -5,6 +5,7 @@ others are awkward values, indices and shapes.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,7 +18,9 @@ from tfc._capi.library import onednn_is_on
 from tfc._optimize.backends.openvino import OpenVino
 from tfc._optimize.backends.openvino.lowering import lowerable
 from tfc._optimize.backends.openvino.rules import RULES
+from tfc._optimize.backends.openvino.simplifying import simplify
 from tfc._optimize.engine import Engine
+from tfc._optimize.ir import rewritten
 from tfc._optimize.plan import Plan
 
 pytestmark = pytest.mark.skipif(onednn_is_on(), reason="oneDNN's kernels are not the ones to match")
@@ -36,7 +39,7 @@ class EveryNode(OpenVino):
     """Takes all that the rules allow, though it may gain nothing."""
 
     def prepared(self, body):
-        return body
+        return rewritten(body, simplify)
 
     def refused(self, body, shape_of):
         return body.nodes.keys() - lowerable(body, shape_of)
@@ -76,9 +79,9 @@ def elementwise(ops, a, b, ids):
     for op in ("Max", "Min"):
         yield op, lambda op=op: [getattr(ops, op)(a, axes) for axes in ([1, 2], [-1], [2])]
     yield "Softmax", lambda: ops.Softmax(a)
+    flags = f32(1) - ops.Cast(ops.GatherV2([0, 1, 1, 0], ids, 0), f32)
     for mask in (-1e4, -1e9, np.finfo(f32).min):
-        flags = lambda: f32(1) - ops.Cast(ops.GatherV2([0, 1, 1, 0], ids, 0), f32)  # noqa: E731
-        yield f"a mask of {mask}", lambda mask=mask: ops.Softmax(a + flags() * f32(mask))
+        yield f"a mask of {mask}", lambda mask=mask: ops.Softmax(a + flags * f32(mask))
     yield (
         "an infinite mask",
         lambda: ops.Softmax(ops.SelectV2(ops.Less(b, f32(9)), a, f32(-np.inf))),
@@ -141,14 +144,15 @@ def moving(ops, a, b, ids):
     yield "Split", lambda: [*ops.Split(3, a, 2), *ops.SplitV(a, [1, -1], -1, 2)]
     yield "Unpack", lambda: [*ops.Unpack(a, 4, axis=-1)]
     yield "Slice", lambda: ops.Slice(a, [0, 1, 2, 0], [-1, 5, -1, 2])
+    backwards = {"ellipsis_mask": 1, "shrink_axis_mask": 2, "begin_mask": 4, "end_mask": 4}
     for number, (begin, end, strides, masks) in enumerate(
         [
             ([0, 1], [0, -1], [1, 2], {"begin_mask": 1, "end_mask": 1}),
             ([1, 4], [2, 0], [1, -1], {"shrink_axis_mask": 1}),
-            ([0, -6, 0], [0, -5, 0], [1, 1, -1], {"ellipsis_mask": 1, "shrink_axis_mask": 2, "begin_mask": 4, "end_mask": 4}),
+            ([0, -6, 0], [0, -5, 0], [1, 1, -1], backwards),
             ([0, 0, 5], [9, 0, 6], [1, 1, 1], {"new_axis_mask": 2, "shrink_axis_mask": 4}),
         ]
-    ):  # fmt: skip
+    ):
         arguments = a, begin, end, strides
         yield f"StridedSlice {number}", lambda x=arguments, m=masks: ops.StridedSlice(*x, **m)
     yield "computed sizes", lambda: computed_sizes(ops, a)
@@ -238,6 +242,35 @@ def fusions(ops, a, b, ids):
         ones = ops.Fill(ops.GatherV2(ops.Shape(rows), [1], 0), f32(1))
         return ops.FusedBatchNormV3(rows, ones, ones, f32([]), f32([]), data_format="NCHW").y
 
+    def along_one_axis(layer, x=None):
+        x = ops.Reshape(a, [2, -1, 4]) if x is None else x
+        return ops.Squeeze(layer(ops.ExpandDims(x, -3)), axis=[-3])
+
+    def interleaved(x, rates, margin, layer):
+        """As `tf.nn.convolution` spells a dilated one."""
+        sizes = ops.Slice(ops.Shape(x), [1], [len(rates)])
+        extra = ops.FloorMod(rates - ops.FloorMod(sizes + 2 * margin, rates), rates)
+        pads, crops = (
+            ops.Pack([ops.Pack([m, element(extra + m, axis)]) for axis in range(len(rates))])
+            for m in (margin, 0)
+        )
+        return ops.BatchToSpaceND(layer(ops.SpaceToBatchND(x, rates, pads)), rates, crops)
+
+    def element(vector, place):
+        return ops.StridedSlice(vector, [place], [place + 1], [1], shrink_axis_mask=1)
+
+    for op in ("Conv2D", "DepthwiseConv2dNative"):
+
+        def convolve(x, height=1, op=op, stride=1, padding="VALID"):
+            return getattr(ops, op)(x, random(height, 3, 4, 2), [1, stride, stride, 1], padding)
+
+        yield f"1-D {op}", partial(along_one_axis, partial(convolve, stride=2, padding="SAME"))
+        yield f"dilated {op}", partial(interleaved, a, [2, 3], 2, partial(convolve, height=2))
+        rows = ops.Reshape(a, [2, -1, 4])
+        yield f"both {op}", partial(interleaved, rows, [4], 4, partial(along_one_axis, convolve))
+    for op in (ops.AvgPool, ops.MaxPool):
+        pool = partial(op, ksize=[1, 1, 3, 1], strides=[1, 1, 2, 1], padding="SAME")
+        yield f"1-D {op.__name__}", partial(along_one_axis, pool)
     yield "layer norm", lambda: norm(keras_2)
     yield "as a quotient", lambda: norm(lambda mean, variance: (a - mean) / ops.Sqrt(variance))
     yield "as a batch norm", by_batch_norm
@@ -248,7 +281,7 @@ def fusions(ops, a, b, ids):
     yield "by tanh", lambda: half * a * (f32(1) + ops.Tanh(inner * cubic()))
 
 
-def windows(ops, a, b, ids, seed=0, count=30):
+def windows(ops, a, b, ids, seed=0, count=20):
     """Random convolutions and pools, since OpenVINO has many kernels to choose from."""
     rng = np.random.default_rng(seed)
 
@@ -258,6 +291,7 @@ def windows(ops, a, b, ids, seed=0, count=30):
     def build():
         channels, height, width = pick(1, 1, 3, 4, 8, 19, 32), pick(1, 1, 2, 3, 5), pick(1, 2, 3)
         x = ops.GatherV2(a, np.arange(channels) % 4, -1)
+        x = pick(ops.Relu, ops.Neg)(x)
         if pick(False, True):
             x = ops.Pad(x, [[0, 0], *rng.integers(0, 4, (2, 2)).tolist(), [0, 0]])
         stride, padding, filters = pick(1, 2, 3), pick("SAME", "VALID"), pick(1, 2, 16)

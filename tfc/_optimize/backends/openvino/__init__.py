@@ -12,15 +12,15 @@ from typing import Self
 from tfc._capi import openvino
 from tfc._capi.threads import note_start
 from tfc._formats import protos
-from tfc._formats.dtypes import DType
+from tfc._formats.dtypes import DType, Kind, int32, int64, kind_of
 from tfc._formats.graphs import reach
 from tfc._optimize.backends.folding import fold_scales
 from tfc._optimize.backends.openvino.compiling import compiled, release_sources
 from tfc._optimize.backends.openvino.layers import PRODUCTS
 from tfc._optimize.backends.openvino.lowering import lower, lowerable, size_arithmetic, unread
 from tfc._optimize.backends.openvino.network import ELEMENTS, Network
-from tfc._optimize.backends.openvino.patterns import simplify
 from tfc._optimize.backends.openvino.rules import RULES
+from tfc._optimize.backends.openvino.simplifying import simplify
 from tfc._optimize.backends.regions import Compiler, ShapeOf
 from tfc._optimize.backends.rows import check_rows_are_separate
 from tfc._optimize.engine import Shapes
@@ -73,7 +73,7 @@ class OpenVino(Compiler):
 
     def prepared(self, body: Body) -> Body:
         _runtime()
-        if not any(node.op in PRODUCTS for node in body.nodes.values()):
+        if not any(node.op in PRODUCTS for node in body.all_nodes()):
             raise UnsupportedError(_NOTHING)
         return rewritten(body, simplify)
 
@@ -92,6 +92,7 @@ class OpenVino(Compiler):
         It would gain nothing, and may well compute with infinities, as buckets of positions do.
         """
         able = {name for name in lowerable(body, shape_of) if self.supports(body, body.nodes[name])}
+        able -= _made_of_floats(body)
         readers = defaultdict(list)
         for name in able:
             for source in body.nodes[name].sources if body.nodes[name].op != "Shape" else ():
@@ -135,6 +136,17 @@ def _runtime() -> openvino.Runtime:
         return openvino.runtime()
     except openvino.OpenVinoError as error:
         raise UnsupportedError(str(error)) from None
+
+
+def _made_of_floats(body: Body) -> set[str]:
+    """Return the nodes that compute with integers which were floats, and may have been infinite."""
+    found: set[str] = set()
+    for name, node in body.in_order():
+        is_start = node.op == "Cast" and kind_of(node["SrcT"]) is Kind.REAL
+        is_derived = is_start or any(ref.node in found for ref in node.inputs)
+        if is_derived and node.op != "Shape" and {*node.dtypes} <= {int32, int64}:
+            found.add(name)
+    return found
 
 
 def _network_of(region: Body) -> tuple[Network, bool]:

@@ -370,9 +370,18 @@ def _erfc(net: Network, node: Node, x: Value) -> Value:
     return _select(net, _compared(net, "Greater", x, number(1.5)), tail, near)
 
 
-def gelu(net: Network, x: Value, mode: str) -> Value:
-    net.require_within(x, 1e12)  # The approximation cubes it.
-    return each(net, "Gelu", [x], -1, max(x.high, 0) * _SLACK, approximation_mode=mode)
+def exact_gelu(net: Network, x: Value) -> Value:
+    net.require_within(x, 1e12)
+    return each(net, "Gelu", [x], -1, max(x.high, 0) * _SLACK, approximation_mode="ERF")
+
+
+def tanh_gelu(net: Network, x: Value) -> Value:
+    """``(1 + tanh(u)) / 2`` is ``sigmoid(2 * u)``, which OpenVINO computes much sooner."""
+    net.require_within(x, 1e12)  # It is cubed.
+    slope = 2 * math.sqrt(2 / math.pi)
+    twice = multiply(net, x, _polynomial(net, multiply(net, x, x), [0.044715 * slope, slope]))
+    gate = _applied(net, "Sigmoid", twice)
+    return each(net, "Multiply", [x, gate], -1, max(x.high, 0))
 
 
 def axes_of(x: Value, axes: Value) -> list[int]:

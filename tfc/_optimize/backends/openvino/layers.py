@@ -132,15 +132,15 @@ def _einsum(net: Network, node: Node, *operands: Value) -> Value:
     return _arranged(net, product, batch + rows + columns, result)
 
 
-def _spatial(node: Node, attr: str) -> list[int]:
+def _spatial(node: Node, x: Value, attr: str) -> list[int]:
     """Return the part of an attribute that is for the axes between the batch and the channels."""
     first, *middle, last = node[attr]
     need(node["data_format"] in (b"NHWC", b"NDHWC") and first == last == 1 and min(middle) > 0)
-    return middle
+    return middle[2 - x.rank :]
 
 
-def _window(node: Node) -> dict[str, Any]:
-    strides = _spatial(node, "strides")
+def _window(node: Node, x: Value) -> dict[str, Any]:
+    strides = _spatial(node, x, "strides")
     pads = [0] * 2 * len(strides)
     if node["padding"] == b"EXPLICIT":
         need(node.op == "Conv2D")
@@ -151,6 +151,17 @@ def _window(node: Node) -> dict[str, Any]:
         "pads_begin": pads[::2],
         "pads_end": pads[1::2],
     }
+
+
+def _with_pad_merged(x: Value, attrs: dict[str, Any], reaches: NDArray[Any]) -> Value:
+    """Return the layer's input, which is that of a Pad if `attrs` can do the padding instead."""
+    if x.unpadded is None or attrs["auto_pad"] != "valid":
+        return x
+    inner, margins = x.unpadded
+    if margins[[0, -1]].any() or ((pads := margins[1:-1].T) >= reaches).any():
+        return x
+    attrs.update(auto_pad="explicit", pads_begin=pads[0].tolist(), pads_end=pads[1].tolist())
+    return inner
 
 
 def _images(
@@ -164,25 +175,23 @@ def _images(
 @rule("Conv2D Conv3D DepthwiseConv2dNative")
 def _convolution(net: Network, node: Node, x: Value, kernel: Value) -> Value:
     *window, depth, filters = (weights := kernel.array).shape
-    dilations, channels = _spatial(node, "dilations"), x.shape[-1] or 0
+    dilations, channels = _spatial(node, x, "dilations"), x.shape[-1] or 0
     if node.op == "DepthwiseConv2dNative":
-        need(channels == depth and {*dilations} == {1} and len({*_spatial(node, "strides")}) == 1)
+        need(
+            channels == depth and {*dilations} == {1} and len({*_spatial(node, x, "strides")}) == 1
+        )
         weights, depth, filters = weights.reshape(*window, 1, -1), 1, depth * filters
     need(depth and channels and channels % depth == 0 and filters % (channels // depth) == 0)
+    attrs = _window(node, x) | {"dilations": dilations}
+    reaches = (np.array(window) - 1) * dilations + 1
+    # Some kernels corrupt memory if a window can lie wholly in the padding.
+    need((np.array([attrs["pads_begin"], attrs["pads_end"]]) < reaches).all())
+    x = _with_pad_merged(x, attrs, reaches)
     largest = _weighted(net, x, weights, tuple(range(weights.ndim - 1)))
     weights, op = np.moveaxis(weights, (-1, -2), (0, 1)), "Convolution"
     if channels > depth:
         need(node.op != "Conv3D")
         weights, op = weights.reshape(channels // depth, -1, depth, *window), "GroupConvolution"
-    attrs = _window(node) | {"dilations": dilations}
-    reaches = (np.array(window) - 1) * dilations + 1
-    # Some kernels corrupt memory if a window can lie wholly in the padding.
-    need((np.array([attrs["pads_begin"], attrs["pads_end"]]) < reaches).all())
-    if x.unpadded and node["padding"] == b"VALID":
-        inner, margins = x.unpadded
-        if not margins[[0, -1]].any() and ((pads := margins[1:-1].T) < reaches).all():
-            x, (attrs["pads_begin"], attrs["pads_end"]) = inner, pads.tolist()
-            attrs["auto_pad"] = "explicit"
     return _images(net, op, x, -largest, largest, weights, **attrs)
 
 
@@ -191,10 +200,11 @@ def _transposed_convolution(
     net: Network, node: Node, sizes: Value, kernel: Value, x: Value
 ) -> Value:
     """Take the sizes that Keras asks for, which are the strides times those of the input."""
-    need(node["padding"] != b"EXPLICIT" and {*_spatial(node, "dilations")} == {1})
+    need(node["padding"] != b"EXPLICIT" and {*_spatial(node, x, "dilations")} == {1})
     largest = _weighted(net, x, kernel.array, (0, 1, 3))
-    excess = np.subtract(kernel.array.shape[:2], strides := _spatial(node, "strides"))
-    cut = np.maximum(excess, 0) * (node["padding"] == b"SAME")
+    excess = np.subtract(kernel.array.shape[:2], strides := _spatial(node, x, "strides"))
+    need((excess >= 0).all())
+    cut = excess * (node["padding"] == b"SAME")
     result = _images(
         net,
         "ConvolutionBackpropData",
@@ -206,9 +216,7 @@ def _transposed_convolution(
         dilations=[1, 1],
         pads_begin=(cut // 2).tolist(),
         pads_end=(cut - cut // 2).tolist(),
-        output_padding=np.maximum(-excess, 0).tolist(),
     )
-    need((excess >= 0).all())
     net.require_equal(sizes, net.shape_of(result))
     return result
 
@@ -216,8 +224,10 @@ def _transposed_convolution(
 @rule("AvgPool AvgPool3D MaxPool MaxPool3D")
 def _pool(net: Network, node: Node, x: Value) -> Value:
     need(x.kind == FLOAT)
+    attrs = {"kernel": _spatial(node, x, "ksize"), "exclude-pad": True, **_window(node, x)}
+    if node.op.startswith("Max") and x.low >= 0:  # Then no zero of a Pad is the only largest.
+        x = _with_pad_merged(x, attrs, np.array(attrs["kernel"]))
     net.require_within(x, SUMMABLE)
-    attrs = {"kernel": _spatial(node, "ksize"), "exclude-pad": True, **_window(node)}
     low, high = min(x.low, 0) * 1.01, max(x.high, 0) * 1.01
     return _images(net, node.op.removesuffix("3D"), x, low, high, **attrs)
 
@@ -225,7 +235,8 @@ def _pool(net: Network, node: Node, x: Value) -> Value:
 def normalized(net: Network, x: Value, axes: list[int], epsilon: float) -> Value:
     """Return it with a mean of zero and a variance of one along the axes."""
     need(x.kind == FLOAT and 1e-20 <= epsilon <= 1)
-    net.require_within(x, 1e13)  # Its squares are summed.
+    if x.magnitude > 1e13:  # Its squares are summed, and a huge mean takes the original's digits.
+        net.require(x, -1e7, 1e7)
     attrs = {"eps": float(epsilon), "eps_mode": "INSIDE_SQRT", "normalize_variance": True}
     largest = 2 * math.sqrt(count_along(x, axes))
     if x.is_channels_first and axes == [*range(1, x.rank - 1)]:

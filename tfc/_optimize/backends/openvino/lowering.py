@@ -4,9 +4,9 @@ from collections.abc import Container, Sequence
 
 from tfc._formats.dtypes import int32, int64
 from tfc._formats.protos import PartialShape
+from tfc._optimize.backends.openvino.fusions import Fusion, fusion_at
 from tfc._optimize.backends.openvino.moving import MAY_GIVE_NOTHING, SIZE_OPERANDS
 from tfc._optimize.backends.openvino.network import ELEMENTS, Network, Value, need
-from tfc._optimize.backends.openvino.patterns import Fusion, fusion_at
 from tfc._optimize.backends.openvino.rules import RULES
 from tfc._optimize.backends.regions import ShapeOf
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
@@ -15,8 +15,8 @@ _MOST_AXES = 6
 _MEASURING = frozenset({"OnesLike", "Shape", "ZerosLike"})
 _ON_SIZES = frozenset(
     """
-    Add AddV2 Cast ConcatV2 FloorDiv FloorMod GatherV2 Identity Maximum Minimum Mul Pack Prod Slice
-    StridedSlice Sub Unpack
+    Add AddV2 Cast ConcatV2 ExpandDims FloorDiv FloorMod GatherV2 Identity Maximum Minimum Mul Pack
+    Prod Reshape Slice Squeeze StridedSlice Sub Unpack
     """.split()  # noqa: SIM905
 )
 """OpenVINO works these out as it infers shapes."""

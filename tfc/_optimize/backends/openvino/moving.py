@@ -117,6 +117,7 @@ def _transpose(net: Network, node: Node, x: Value, order: Value) -> Value:
 def _concat(net: Network, node: Node, *operands: Value) -> Value:
     *parts, axis = operands
     need(len({part.rank for part in parts}) == 1)
+    parts = [part for part in parts if part.shape != (0,)] or parts
     model = max(parts, key=lambda part: part.is_channels_first)
     is_first = model.is_channels_first
     inputs = [net.channels_first(part, part.rank) if is_first else part for part in parts]
@@ -230,6 +231,8 @@ def _slice(net: Network, node: Node, x: Value, begin: Value, sizes: Value) -> Va
 @rule("MirrorPad Pad PadV2")
 def _pad(net: Network, node: Node, x: Value, margins: Value, *filling: Value) -> Value:
     need(x.rank and margins.shape == (x.rank, 2) and margins.array.min() >= 0)
+    if not margins.array.any():
+        return x
     order = np.argsort([*map(x.held_axis, range(x.rank))])
     inputs: list[Operand] = [x.source, *margins.array[order].T]
     if node.op != "MirrorPad":
