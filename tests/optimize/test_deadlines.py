@@ -48,6 +48,7 @@ def heads(tmp_path_factory):
     return model_of(tmp_path_factory.mktemp("heads") / "model", graph, {"a": a, "b": b}, outputs)
 
 
+@pytest.mark.library("2.15")
 def test_every_way_of_calling_takes_the_same_route(heads):
     inputs = {"a": random(1, 8), "b": random(1, 8, seed=1)}
     fast = optimized(heads, COMPILED[:-1], inputs)
@@ -67,6 +68,7 @@ def test_every_way_of_calling_takes_the_same_route(heads):
     assert not runner_of(heads).is_steady
 
 
+@pytest.mark.library("2.15")
 def test_a_selection_that_needs_fewer_inputs_is_compiled_by_itself(heads, tmp_path):
     inputs = {"a": random(1, 8), "b": random(1, 8, seed=1)}
     fast = optimized(heads, COMPILED[:-1], inputs)
@@ -82,6 +84,7 @@ def test_a_selection_that_needs_fewer_inputs_is_compiled_by_itself(heads, tmp_pa
         part(a=inputs["a"])
 
 
+@pytest.mark.library("2.15")
 def test_batches_of_any_size_run_in_compiled_tiles(heads, tmp_path):
     fast = optimized(heads, COMPILED, {"a": random(1, 8), "b": random(1, 8)})
     assert chosen(fast) == COMPILED[1:]
@@ -100,6 +103,7 @@ def test_batches_of_any_size_run_in_compiled_tiles(heads, tmp_path):
             signature(a=random(5, 8), b=random(3, 8))
 
 
+@pytest.mark.library("2.15")
 def test_rows_that_affect_each_other_are_not_padded(cubic):
     original = tfc.load(cubic).default_signature
     fast = optimized(original, COMPILED, random(1, 1))

@@ -56,6 +56,8 @@ class Agenda:
         effort = max((_EFFORTS.get(step.name, 1) for step in steps), default=1)
         if self._is_light and name in _YIELDING:
             effort += _EFFORTS["compiled"]
+        elif name.startswith("compiled" if self._is_light else "OpenVINO"):
+            effort /= 2  # The likeliest winner is worth a small overrun.
         if (needed := self._seconds_for(effort)) > self.seconds_left():
             raise UnsupportedError(f"{NOT_TRIED}, as it needs about {needed:.2g} s")
 
