@@ -1,6 +1,6 @@
 """Whether rows may share a run of a signature: if the graph proves that they stay apart.
 
-Where the graph cannot tell, a table's rows are run both ways and compared.
+Where the proof has no rule for an op, a table's rows are run both ways and compared.
 """
 
 import functools
@@ -82,7 +82,8 @@ class Mixing:
             return "together"
         if self._is_disproved:
             return "apart"
-        if obstacle.is_sure or not may_rerun:
+        # A sample may miss mixing that depends on the data, which a failed rule suggests.
+        if not (obstacle.is_unknown and may_rerun):
             self._report(obstacle)
             return "apart"
         self._report(obstacle, _TRIED)

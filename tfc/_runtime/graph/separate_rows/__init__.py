@@ -41,6 +41,8 @@ class Obstacle(NamedTuple):
     reason: str
     is_sure: bool = False
     """True if the graph shows an op that works across rows. False means that nobody can tell."""
+    is_unknown: bool = False
+    """True if all that stands in the way is ops for which there is no rule."""
 
 
 class RowProof:
@@ -78,7 +80,7 @@ class RowProof:
             _obstacle_in(name, spec, [next(results) for _ in spec.tensor_names])
             for name, spec in self._outputs.items()
         )
-        return max(filter(None, found), key=lambda obstacle: obstacle.is_sure, default=None)
+        return max(filter(None, found), key=lambda o: (o.is_sure, not o.is_unknown), default=None)
 
 
 def _find(graph: RawGraph, name: str) -> RawOutput:
@@ -109,7 +111,7 @@ def _obstacle_in(name: str, spec: TensorSpec, facts: Sequence[Fact]) -> Obstacle
     elements = [n for x in values if x.known is not None for n in x.listed()]
     if origins := [x.origin for x in (*facts, *elements) if isinstance(x, Mixed)]:
         origin = to_blame(origins)
-        return Obstacle(str(origin), origin.is_sure)
+        return Obstacle(str(origin), origin.is_sure, origin.is_unknown)
     if _has_rows(spec, facts):
         return None
     # A size that is not known may yet turn out to be that of the rows.

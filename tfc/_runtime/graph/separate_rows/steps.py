@@ -224,16 +224,20 @@ def judge(step: Step, inputs: Sequence[Fact]) -> Fact | Sequence[Fact]:
             is_sure |= isinstance(error, MixingError)
     if all(isinstance(x, Value) and x.is_shared for x in inputs):
         return [Value(step.recorded_shape(place)) for place in range(step.outputs)]
-    return mixed(step, inputs, is_sure=is_sure)
+    return mixed(step, inputs, is_sure=is_sure, is_unknown=step.op not in _RULES)
 
 
-def mixed(step: Step, inputs: Sequence[Fact], *, is_sure: bool = False) -> Mixed:
+def mixed(
+    step: Step, inputs: Sequence[Fact], *, is_sure: bool = False, is_unknown: bool = False
+) -> Mixed:
     """Return the output of a step that is not proven, blaming the first that is sure to mix rows.
 
     Failing that, the blame goes to the first that was not proven.
     """
     earlier = [x for x in inputs if isinstance(x, Mixed)]
-    origin = to_blame([*(x.origin for x in earlier), Origin(step.op, step.name, is_sure)])
+    # No rule can judge an op whose input is already unproven.
+    own = Origin(step.op, step.name, is_sure, not is_sure and (is_unknown or bool(earlier)))
+    origin = to_blame([*(x.origin for x in earlier), own])
     return Mixed(step.op, inputs, origin, any(x.is_unreachable for x in earlier))
 
 

@@ -154,6 +154,8 @@ class Origin(NamedTuple):
     op: str
     name: str
     is_sure: bool = False
+    is_unknown: bool = False
+    """Whether there is no rule for the op, as opposed to one whose condition fails."""
 
     def __str__(self) -> str:
         node = f"its {self.op} {self.name!r}"
@@ -186,8 +188,8 @@ def require_shared(*inputs: Value) -> None:
 
 
 def to_blame(origins: Iterable[Origin]) -> Origin:
-    """Return the first that is sure to mix rows, or else the first."""
-    return max(origins, key=lambda origin: origin.is_sure)
+    """Return the first that is sure to mix rows, or else that fails a rule, or else the first."""
+    return max(origins, key=lambda origin: (origin.is_sure, not origin.is_unknown))
 
 
 def fixed(size: Size) -> int:
