@@ -58,6 +58,8 @@ class Agenda:
             effort += _EFFORTS["compiled"]
         elif name.startswith("compiled" if self._is_light else "OpenVINO"):
             effort /= 2  # The likeliest winner is worth a small overrun.
+        elif name.startswith("compiled"):
+            effort *= 2  # XLA takes longer for each op of a heavy body.
         if (needed := self._seconds_for(effort)) > self.seconds_left():
             raise UnsupportedError(f"{NOT_TRIED}, as it needs about {needed:.2g} s")
 
