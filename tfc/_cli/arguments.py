@@ -12,13 +12,19 @@ from tfc._formats.versions import __version__
 from tfc._optimize import DEFAULT_SECONDS, DEFAULT_TOLERANCE, PRECISIONS
 
 DEFAULT_BATCH_SIZE = 256
-USES_OF_EXTRAS = {"serve": "tfc serve", "tables": "tfc run --rows, on any format but JSON Lines"}
+USES_OF_EXTRAS = {
+    "openvino": "one more route for tfc optimize",
+    "remote": "models, rows and results in buckets and at URLs",
+    "serve": "tfc serve",
+    "spark": "tfc.spark.score, in Python",
+    "tables": "tfc run --rows, on any format but JSON Lines",
+}
 
 _OVERVIEW = """\
 Start with `tfc show MODEL`. `tfc COMMAND --help` lists a command's options.
 
 These need extras of tensorflow-cffi, and `tfc doctor` shows which you have:
-""" + "\n".join(f"  {f'[{extra}]':10}{use}" for extra, use in USES_OF_EXTRAS.items())
+""" + "\n".join(f"  {f'[{extra}]':12}{use}" for extra, use in USES_OF_EXTRAS.items())
 
 _VALUES = """\
 VALUE is one of:
