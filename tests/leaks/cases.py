@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import tfc
-from tests.optimize.routes import optimized
+from tests.optimize.bodies import body_of
+from tests.optimize.routes import forced, optimized, plan_of
 from tfc import errors
 
 MODELS = ("affine", "frozen", "strings", "sparse_tf1", "ragged_tf1", "unknown_op")
-MODELS += ("tagger", "arguments")
+MODELS += ("tagger", "arguments", "dense", "convnet")
 STRINGS = [b"x" * length for length in (0, 22, 23, 1000)]
 CASES = {}
 
@@ -235,6 +236,25 @@ def deadlines(paths):
 
     steady, watched = timed("affine", [1.0]), timed("ragged_tf1", None)
     return {"direct": lambda: steady([1.0]), "watched": lambda: watched([[1.0, 2.0], []])}
+
+
+@case()
+def openvino_regions(paths):
+    dense, convnet = (tfc.load(paths[name]).default_signature for name in ("dense", "convnet"))
+    fast, by_rows = (forced(original, ["OpenVINO", "inline"]) for original in (dense, convnet))
+    rows, images = np.ones((3, 32), np.float32), np.ones((2, 16, 16, 3), np.float32)
+    tiny = tfc.Graph()
+    x = tiny.ops.Placeholder(tfc.float32, [None, 32])
+    with tfc.Session(tiny) as session:
+        body = body_of(session, [x], [tiny.ops.MatMul(x, rows.T)])
+    return {
+        "open shapes": lambda: fast(rows),
+        "by rows": lambda: by_rows(images),
+        "refused": lambda: (fast(rows * np.nan), fast(rows[:0])),
+        "compiled anew": lambda: (
+            plan_of("OpenVINO").engine(body, tfc.Config()).run({0: tfc.Tensor(rows)})
+        ),
+    }
 
 
 @case(tfc.Variable, tfc.SavedTuple, tfc.Checkpoint)

@@ -28,7 +28,8 @@ from tests.support.processes import run_python, run_tfc
 from tfc._capi import openvino
 from tfc._formats import protos
 from tfc._optimize.backends.openvino.compiling import FOLDER, MOST_BYTES, VARIABLE
-from tfc._optimize.ir import rewritten
+from tfc._optimize.engine import Engine
+from tfc._optimize.ir import Body, Node, rewritten
 from tfc._optimize.passes.simplify import freeze
 
 ROUTE = ["frozen", "folded", "OpenVINO"]
@@ -117,7 +118,7 @@ def ops_of(engine):
 
 def test_a_convolutional_net_is_one_region_for_any_number_of_rows(convnet):
     engine = engine_of(convnet)
-    assert ops_of(engine) == {"Placeholder": 1, "TfcRegion": 1, "Identity": 2}
+    assert ops_of(engine) == {"Placeholder": 1, "_TfcRegion": 1, "Identity": 2}
     for rows in (1, 5):
         expected = convnet(x := random(rows, 16, 16, 3))
         assert_close(answer(engine, {"x": x}), [expected["features"], expected["y"]])
@@ -125,7 +126,7 @@ def test_a_convolutional_net_is_one_region_for_any_number_of_rows(convnet):
 
 def test_a_transformer_is_one_region_at_every_length(text):
     engine = engine_of(text)
-    assert ops_of(engine) == {"Placeholder": 2, "TfcRegion": 1, "Identity": 1}
+    assert ops_of(engine) == {"Placeholder": 2, "_TfcRegion": 1, "Identity": 1}
     for inputs in (words(1, 1), words(1, 7), words(3, 12)):
         assert_close(answer(engine, inputs), [text(inputs)["y"]])
 
@@ -149,7 +150,7 @@ def test_what_openvino_cannot_run_stays_between_regions(tmp_path):
     second = ops.MatMul(ops.Reshape(ops.Atan(first), ops.Pack([rows * 2, 3])), random(3, 2))
     original = model_of(tmp_path, graph, {"x": x}, {"y": second, "rows": rows})
     engine, inputs = engine_of(original), {"x": [["1", "2", "3", "-4.5"]] * 3}
-    assert {"StringToNumber": 1, "TfcRegion": 2, "Atan": 1}.items() <= ops_of(engine).items()
+    assert {"StringToNumber": 1, "_TfcRegion": 2, "Atan": 1}.items() <= ops_of(engine).items()
     assert_close(answer(engine, inputs), [original(inputs)[key] for key in ("rows", "y")])
 
 
@@ -166,6 +167,16 @@ def test_buckets_that_pass_through_an_infinity_do_not_fail_the_region(tmp_path):
     assert_close(answer(engine_of(original), inputs), [original(inputs)["y"]])
 
 
+def test_bytes_enter_a_region_but_wrap_around_outside_it(tmp_path):
+    graph = tfc.Graph()
+    ops, x = graph.ops, graph.ops.Placeholder(tfc.uint8, [None, 2])
+    y = ops.MatMul(ops.Cast(ops.Mul(x, x), f32), random(2, 2))
+    original, inputs = model_of(tmp_path, graph, {"x": x}, {"y": y}), {"x": np.uint8([[3, 200]])}
+    engine = engine_of(original)
+    assert "Cast" not in ops_of(engine)
+    assert_close(answer(engine, inputs), [original(inputs)["y"]])
+
+
 def test_rows_that_affect_each_other_run_together(tmp_path):
     graph = tfc.Graph()
     x = graph.ops.Placeholder(tfc.float32, [None, 8, 8, 3])
@@ -177,10 +188,12 @@ def test_rows_that_affect_each_other_run_together(tmp_path):
 
 def test_a_graph_cannot_name_a_region_that_does_not_exist():
     openvino.runtime()
-    graph = tfc.Graph()
-    (y,) = graph.ops.TfcRegion([graph.ops.Const(1.0, tfc.float32)], [tfc.float32], 2**40)
-    with tfc.Session(graph) as session, pytest.raises(tfc.errors.Error, match="no such compiled"):
-        session.run(y)
+    body = Body()
+    x = body.add_constant("x", 1.0)
+    types = dict.fromkeys(["Tin", "Tout"], (tfc.float32,))
+    body.results = [body.add("y", Node.of(openvino.OP, x, region=2**40, **types))]
+    with pytest.raises(tfc.errors.Error, match="no such compiled region"):
+        Engine(body, tfc.Config()).run({})
 
 
 def test_threads_get_their_own_results(text):
@@ -207,7 +220,9 @@ def test_closing_in_mid_run_lets_each_call_finish_or_refuses_it(saved, convnet):
         callers = [pool.submit(call_until_closed) for _ in range(3)]
         started.wait(60)
         model.close()
-    assert all("closed" in str(caller.exception()) for caller in callers)
+    for caller in callers:
+        error = caller.exception()
+        assert "closed" in str(error) or isinstance(error, tfc.errors.CancelledError)
 
 
 def test_a_saved_or_pickled_route_has_standard_ops_and_is_taken_again(saved, convnet, tmp_path):

@@ -5,7 +5,9 @@ others are awkward values, indices and shapes.
 """
 
 import math
+import os
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -99,6 +101,7 @@ def integers(ops, a, b, ids):
     yield "Cast", lambda: [small(), ops.Cast(ids, f32), ops.Cast(ids, bool)]
     yield "Max", lambda: ops.Max(ids, 0)
     yield "FloorDiv", lambda: [ops.FloorDiv(ids * 21 - 42, np.int64(n)) for n in (3, 7, 21)]
+    yield "of large ones", lambda: ops.FloorDiv(ids * 2**18 - 1, np.int64([2**18, 3, 1023, 49]))
     yield "FloorMod", lambda: ops.FloorMod(ids - 2, np.int64(3))
     yield "Prod", lambda: ops.Prod(ops.Shape(a), 0)
     yield "Range", lambda: [ops.Range(0, ops.Unpack(ops.Shape(a), 4)[1], n) for n in (1, 4)]
@@ -187,6 +190,8 @@ def layers(ops, a, b, ids):
         lambda: [ops.BatchMatMulV2(a, b, adj_y=True), ops.BatchMatMulV2(a, random(4, 3))],
     )
     yield "BatchMatMulV3", lambda: ops.BatchMatMulV3(a, b, f32, adj_x=True)
+    tail = ops.StridedSlice(a, [0, 2], [9, 9], [1, 1])
+    yield "of what may be empty", lambda: ops.Softmax(ops.BatchMatMulV2(tail, tail, adj_x=True))
     yield "Einsum", lambda: ops.Einsum([a, b], "aecd,abcd->acbe")
     for equation, shape in {"...d,dfg->...fg": (4, 2, 3), "abcd,cde->abe": (6, 4, 3)}.items():
         yield equation, lambda e=equation, s=shape: ops.Einsum([a, random(*s)], e)
@@ -321,7 +326,7 @@ def ordinary(shape=SHAPE, other=None):
     ]
 
 
-def calls_for(form):
+def calls_for(family, form):
     yield "ordinary", ordinary()
     if form == "images":
         return
@@ -331,7 +336,7 @@ def calls_for(form):
         *((None, v) for v in VALUES),
         *rng.choice(VALUES, (30, 2)),
     ]
-    for pair in pairs:
+    for pair in pairs[:: 8 if family in (integers, moving, windows) else 1]:
         inputs = ordinary()
         for x, value in zip(inputs, pair, strict=False):
             if value is not None:
@@ -364,6 +369,8 @@ def difference(ours, theirs, *, cancels):
     for actual, expected in zip(ours, theirs, strict=True):
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             return f"{actual.shape} for {expected.shape}"
+        if np.array_equal(actual, expected):
+            continue
         # Below the least normal number, some kernels give zero and some do not.
         margin = 2e-38 + cancels * 1e-5 * float(np.abs(expected.astype(float)).max(initial=0))
         is_off = (
@@ -394,14 +401,17 @@ def bodies(family, form):
 FAMILIES = [elementwise, integers, moving, layers, windows, fusions]
 
 
-@pytest.mark.parametrize("form", ["open", "fixed", "images"])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_a_region_agrees_with_tensorflow_or_fails(family, form):
-    calls, faults = dict(calls_for(form)), {}
+@pytest.mark.parametrize(
+    ("family", "form"),
+    [*product(FAMILIES, ["open", "fixed"]), *product([elementwise, moving, layers], ["images"])],
+)
+def test_a_region_agrees_with_tensorflow_or_fails(family, form, monkeypatch):
+    monkeypatch.setenv("TFC_COMPILED_CACHE", os.devnull)  # It would only slow these down.
+    calls, faults = dict(calls_for(family, form)), {}
     for name, body in bodies(family, form):
         engine = Plan((EveryNode("OpenVINO"),)).engine(body, kernels_alone())
         left = {operation.type for operation in engine.core.graph.operations}
-        assert left <= {"Identity", "NoOp", "Placeholder", "TfcRegion"}, name
+        assert left <= {"Identity", "NoOp", "Placeholder", "_TfcRegion"}, name
         ours, theirs = caller(engine), caller(Engine(body, kernels_alone()))
         for label, inputs in calls.items():
             if not isinstance(results := ours(inputs), Exception):

@@ -17,7 +17,7 @@ from tfc._capi.calls import address_of, api
 from tfc._capi.library import library_info
 from tfc._capi.threads import fork_error
 
-OP = "TfcRegion"
+OP = "_TfcRegion"
 OLDEST = (2026, 5)
 """The tests decide which ops a region may hold, and have run on no earlier release."""
 _INSTALL = "pip install 'tensorflow-cffi[openvino]'"

@@ -1,4 +1,4 @@
-/* The op TfcRegion, whose kernel runs a compiled region on TensorFlow's tensors, without the GIL.
+/* The op _TfcRegion, whose kernel runs a compiled region on TensorFlow's tensors, without the GIL.
 
    It fails on any input for which the region might be wrong, and whoever runs the graph then takes
    the plain one. So its messages are for a report, and never reach a caller. */
@@ -8,7 +8,7 @@
 #include <float.h>
 #include <string.h>
 
-#define OP "TfcRegion"
+#define OP "_TfcRegion"
 
 enum { INVALID_ARGUMENT = 3 }; /* TF_Code */
 

@@ -31,7 +31,7 @@ from tfc._runtime.session import Config
 
 _LARGE_TABLE = 2**20
 """TensorFlow looks rows up as quickly, and needs no copy of the table."""
-_LEAST_REUSE = 32
+_LEAST_REUSE = 20
 """If one row uses each weight this often, more rows at once would be no faster."""
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tfc._formats import dtypes
 from tfc._optimize.backends.openvino.network import (
     BOOLEAN,
     ELEMENTS,
@@ -37,7 +36,7 @@ def each(
     low: float,
     high: float,
     kind: str | None = None,
-    **attrs: object,
+    **attrs: Any,
 ) -> Value:
     """Add a layer that broadcasts its operands, and leaves the channels where one has them."""
     rank = max(value.rank for value in operands)
@@ -66,9 +65,9 @@ def _make_exact(net: Network, *operands: Value) -> None:
 
 def _span(function: Callable[[Any, Any], Any], a: Value, b: Value) -> tuple[float, float]:
     """Round as the op will, so that a score can be added to a mask of the lowest float."""
-    firsts, seconds = np.float32([[a.low], [a.high]]), np.float32([b.low, b.high])
+    firsts, seconds = (np.array([v.low, v.high], np.float32) for v in (a, b))
     with np.errstate(all="ignore"):
-        corners = function(firsts, seconds)
+        corners = function(firsts[:, None], seconds)
     return float(corners.min()), float(corners.max())
 
 
@@ -137,7 +136,7 @@ def _absolute(net: Network, x: Value) -> Value:
 
 def divide(net: Network, a: Value, b: Value) -> Value:
     """OpenVINO multiplies by the inverse, so that too must be far from zero and infinity."""
-    need(a.kind == FLOAT)
+    need(a.kind == b.kind == FLOAT)
     net.require_within(b, 1 / _LEAST_DIVISOR)
     if b.is_constant:
         need((np.abs(b.array) >= _LEAST_DIVISOR).all())
@@ -186,14 +185,14 @@ def _bias_add(net: Network, node: Node, x: Value, bias: Value) -> Value:
 
 @rule("FloorDiv FloorMod")
 def _whole_quotient(net: Network, node: Node, a: Value, b: Value) -> Value:
-    """Half a unit keeps the quotient of two floats away from the whole numbers."""
-    need(a.kind == INTEGER and b.is_constant and b.low > 0)
+    """OpenVINO divides them as floats, so they must be small enough to leave digits to spare."""
+    need(a.kind == INTEGER and b.is_constant and 0 < b.low <= b.high <= EXACT)
     net.require_within(a, EXACT // 16)
-    middle = add(net, _converted(net, a, FLOAT), number(0.5))
-    exact = divide(net, middle, _converted(net, b, FLOAT))
-    floor = each(net, "Floor", [exact], math.floor(exact.low), math.floor(exact.high))
-    quotient = _converted(net, floor, INTEGER)
-    return quotient if node.op == "FloorDiv" else subtract(net, a, multiply(net, quotient, b))
+    quotient = each(net, "Divide", [a, b], min(a.low, 0), max(a.high, 0), m_pythondiv=True)
+    if node.op == "FloorDiv":
+        return quotient
+    whole = each(net, "Multiply", [quotient, b], a.low - b.high, a.high)
+    return each(net, "Subtract", [a, whole], 0, b.high - 1)
 
 
 @rule("Maximum Minimum")
@@ -229,9 +228,7 @@ def _choice(net: Network, node: Node, condition: Value, a: Value, b: Value) -> V
 def _cast(net: Network, node: Node, x: Value) -> Value:
     """A float is not made an integer, since a difference in its last place would show."""
     kind = ELEMENTS[node["DstT"]].kind
-    need(
-        node["DstT"] != dtypes.uint8 and (x.kind, kind) != (FLOAT, INTEGER) and not node["Truncate"]
-    )
+    need((x.kind, kind) != (FLOAT, INTEGER) and not node["Truncate"])
     if kind == x.kind:
         return x
     if kind == BOOLEAN:
@@ -290,7 +287,7 @@ _FUNCTIONS: dict[str, tuple[str, _Range, Callable[[Value], _Range]]] = {
     "Sigmoid": ("Sigmoid", _ANY, lambda x: (0, 1)),
     "Sign": ("Sign", _ANY, lambda x: (-1, 1)),
     "Sin": ("Sin", (-1e4, 1e4), lambda x: (-1, 1)),
-    "Sqrt": ("Sqrt", (0, LARGEST), lambda x: (x.low**0.5 / _SLACK, x.high**0.5 * _SLACK)),
+    "Sqrt": ("Sqrt", (0, 1e37), lambda x: (x.low**0.5 / _SLACK, x.high**0.5 * _SLACK)),
     "Tanh": ("Tanh", _ANY, lambda x: (-1, 1)),
 }
 """OpenVINO's name, the domain on which it agrees, and the range."""
@@ -317,7 +314,7 @@ def _relu6(net: Network, node: Node, x: Value) -> Value:
 @rule("LeakyRelu")
 def _leaky_relu(net: Network, node: Node, x: Value) -> Value:
     need(0 <= (slope := node["alpha"]) <= 1)
-    port = net.layer("PReLU", x.source, np.float32([slope]))
+    port = net.layer("PReLU", x.source, [float(slope)])
     return Value.of(port, FLOAT, x.shape, min(x.low, 0), max(x.high, 0), x.is_channels_first)
 
 

@@ -136,7 +136,7 @@ def _spatial(node: Node, x: Value, attr: str) -> list[int]:
     """Return the part of an attribute that is for the axes between the batch and the channels."""
     first, *middle, last = node[attr]
     need(node["data_format"] in (b"NHWC", b"NDHWC") and first == last == 1 and min(middle) > 0)
-    return middle[2 - x.rank :]
+    return list(middle[2 - x.rank :])
 
 
 def _window(node: Node, x: Value) -> dict[str, Any]:
@@ -237,7 +237,11 @@ def normalized(net: Network, x: Value, axes: list[int], epsilon: float) -> Value
     need(x.kind == FLOAT and 1e-20 <= epsilon <= 1)
     if x.magnitude > 1e13:  # Its squares are summed, and a huge mean takes the original's digits.
         net.require(x, -1e7, 1e7)
-    attrs = {"eps": float(epsilon), "eps_mode": "INSIDE_SQRT", "normalize_variance": True}
+    attrs: dict[str, Any] = {
+        "eps": float(epsilon),
+        "eps_mode": "INSIDE_SQRT",
+        "normalize_variance": True,
+    }
     largest = 2 * math.sqrt(count_along(x, axes))
     if x.is_channels_first and axes == [*range(1, x.rank - 1)]:
         return _images(net, "MVN", x, -largest, largest, [*range(2, x.rank)], **attrs)

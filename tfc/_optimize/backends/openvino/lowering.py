@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Sequence
 
-from tfc._formats.dtypes import int32, int64
+from tfc._formats.dtypes import int32, int64, uint8
 from tfc._formats.protos import PartialShape
 from tfc._optimize.backends.openvino.fusions import Fusion, fusion_at
 from tfc._optimize.backends.openvino.moving import MAY_GIVE_NOTHING, SIZE_OPERANDS
@@ -57,7 +57,7 @@ def _can_lower(body: Body, name: str, shape_of: ShapeOf, read: Container[Ref]) -
     outputs = [Ref(name, port) for port in range(len(node.outputs))]
     if node.op not in RULES or not all(body.dtype(ref) in ELEMENTS for ref in _operands(node)):
         return False
-    if not all(dtype in ELEMENTS for dtype in node.dtypes):
+    if not all(dtype in ELEMENTS and dtype != uint8 for dtype in node.dtypes):  # That wraps around.
         return False
     try:
         given = {

@@ -279,10 +279,13 @@ class Network:
             self.require_true(self.layer("Equal", first, second), 1)
 
     def require_elements(self, value: Value) -> None:
-        """Require that it is not empty, since no other op is then sure to agree."""
+        """Require that it is not empty. This check fails as shapes are inferred, before any run."""
         need(0 not in value.shape)
         if None in value.shape:
-            self.require_true(self.layer("Greater", self.shape_of(value), 0), 1)
+            sizes = self.layer("ShapeOf", value.source, output_type=INTEGER)
+            least = self.layer("Minimum", self.layer("ReduceMin", sizes, [0], keep_dims=True), 1)
+            one_or_none = self.layer("Broadcast", True, least, mode="numpy")
+            self._checks.append(self.layer("Equal", one_or_none, [True, True]))
 
     def require_computed(self, value: Value) -> None:
         """Keep OpenVINO from dropping it, through a check that reads it and always holds."""

@@ -20,15 +20,18 @@ _NEGLIGIBLE = 1e-7
 
 def simplify(body: Body) -> None:
     """Take out of the graph what only hides a layer, and would be run for each call."""
-    if not body.tf1_flow():
-        _free_constants(body)
+    if body.tf1_flow():  # A new constant would lie outside its branch or loop.
+        return
+    _free_constants(body)
     shape_of = infer_shapes(body)
     _merge_duplicates(body, shape_of)
     for name, node in body.in_order():
-        if node.op == "Reshape" and (product := _tensordot(body, node, shape_of)):
-            body.nodes[name] = product.replace(controls=node.controls)
-        elif (node.op == "BatchToSpaceND" and (layer := _dilated(body, name, node, shape_of))) or (node.op in CALLS and (layer := _wrapped_convolution(node))):
-            body.nodes[name] = layer
+        if node.op == "Reshape":
+            body.nodes[name] = _tensordot(body, node, shape_of) or node
+        elif node.op == "BatchToSpaceND":
+            body.nodes[name] = _dilated(body, name, node, shape_of) or node
+        elif node.op in CALLS:
+            body.nodes[name] = _wrapped_convolution(node) or node
         elif node.op == "Softmax" and (logits := _unshifted(body, *node.inputs)):
             body.nodes[name] = node.replace(inputs=(logits,))
     body.prune()
@@ -99,8 +102,8 @@ def _tensordot(body: Body, end: Node, shape_of: ShapeOf) -> Node | None:
         return None
     if _sizes_in(body, end.inputs[1], shape_of) != [*leading, width]:
         return None
-    flip = product["transpose_b"]
-    return Node.of("BatchMatMulV2", x, product.inputs[1], T=product["T"], adj_y=flip)
+    attrs = {"T": product["T"], "adj_y": product["transpose_b"]}
+    return Node.of("BatchMatMulV2", x, product.inputs[1], **attrs).replace(controls=end.controls)
 
 
 def _sizes_of_axes(x: Ref, shape_of: ShapeOf) -> list[_Size]:
@@ -155,8 +158,8 @@ def _dilated(body: Body, name: str, end: Node, shape_of: ShapeOf) -> Node | None
         return None
     if layer.op not in ("Conv2D", "DepthwiseConv2dNative") or layer["padding"] != b"VALID":
         return None
-    kernel, rates = body.value(layer.inputs[1]), body.value(start.inputs[1])
-    if kernel is None or rates is None or not np.array_equal(rates, body.value(end.inputs[1])):
+    kernel, rates, undone = (body.value(node.inputs[1]) for node in (layer, start, end))
+    if kernel is None or rates is None or undone is None or not np.array_equal(rates, undone):
         return None
     is_flat = ops == ["Squeeze", layer.op, "ExpandDims"] and spans_one_axis(body, *chain[1:4])
     is_plain = {*layer["strides"], *layer["dilations"]} == {1} and layer["data_format"] == b"NHWC"
@@ -164,8 +167,8 @@ def _dilated(body: Body, name: str, end: Node, shape_of: ShapeOf) -> Node | None
         return None
     if (margins := _margins(body, start, end, shape_of)) is None:
         return None
-    dtype, margins = layer["T"], np.int32([[0, 0], *margins, [0, 0]])
-    pad = Node.of("Pad", start.inputs[0], body.add_constant(f"{name}/margins", margins), T=dtype)
+    dtype, sizes = layer["T"], [[0, 0], *margins, [0, 0]]
+    pad = Node.of("Pad", start.inputs[0], body.add_constant(f"{name}/margins", sizes), T=dtype)
     x = body.add(f"{name}/Pad", pad)
     if is_flat:
         x = body.add(f"{name}/ExpandDims", chain[3].replace(inputs=(x, chain[3].inputs[1])))
@@ -213,10 +216,12 @@ def _terms(body: Body, ref: Ref, shape_of: ShapeOf) -> NDArray[Any] | None:
     node, value, shape = body.nodes[ref.node], body.value(ref), shape_of(ref)
     if shape is None or None in shape or node.controls:
         return None
-    parts = [_terms(body, each, shape_of) for each in node.inputs] if node.op in _SUMS else []
+    parts: list[Any] = (
+        [_terms(body, each, shape_of) for each in node.inputs] if node.op in _SUMS else []
+    )
     terms = np.empty([size or 0 for size in shape], object)
     if value is not None and value.min(initial=0) >= 0:
-        terms.flat = [Counter({1: number}) for number in value.ravel().tolist()]
+        terms.flat[:] = [Counter({1: number}) for number in value.ravel().tolist()]
     elif parts and all(part is not None for part in parts):
         terms[...] = np.stack(parts, node["axis"]) if node.op == "Pack" else np.add(*parts)
     elif node.op == "StridedSlice" and (index := _plain_index(body, node)) is not None:
@@ -224,7 +229,7 @@ def _terms(body: Body, ref: Ref, shape_of: ShapeOf) -> NDArray[Any] | None:
             return None
         terms[...] = whole[index]
     else:
-        terms.flat = [Counter([(ref, place)]) for place in range(terms.size)]
+        terms.flat[:] = [Counter([(ref, place)]) for place in range(terms.size)]
     return terms
 
 
