@@ -85,14 +85,12 @@ def _arranged(net: Network, x: Value, labels: str, wanted: str) -> Value:
     return Value(port or net.layer("Transpose", x, order), FLOAT, shape, x.bounds)
 
 
-def _regrouped(net: Network, x: Value, kept: int, sizes: Sequence[int | None]) -> Value:
-    """Return it with other axes after the first `kept`."""
-    need(None not in sizes)
-    shape = (*x.shape[:kept], *sizes)
+def _regrouped(net: Network, x: Value, kept: int, sizes: Sequence[int]) -> Value:
+    """Return it with other axes after the first `kept`. They must fit, as nothing checks that."""
     if x.is_constant:
-        return Value.constant(x.array.reshape([size or 0 for size in shape]))
+        return Value.constant(x.array.reshape(*x.array.shape[:kept], *sizes))
     port = net.layer("Reshape", x, [0] * kept + [*sizes], special_zero=True)
-    return Value(port, FLOAT, shape, x.bounds)
+    return Value(port, FLOAT, (*x.shape[:kept], *[None] * len(sizes)), x.bounds)
 
 
 def _spelt_out(equation: str, a: Value, b: Value) -> tuple[str, str, str]:
@@ -127,7 +125,7 @@ def _einsum(net: Network, node: Node, *operands: Value) -> Value:
         need(not batch)
         widths = b.array.shape[len(summed) :]
         matrix = Value.constant(b.array.reshape(-1, math.prod(widths)))
-        a = _regrouped(net, a, len(rows), matrix.shape[:1])
+        a = _regrouped(net, a, len(rows), [-1])
         product = _regrouped(net, _matrix_product(net, a, matrix, False, False), len(rows), widths)
     return _arranged(net, product, batch + rows + columns, result)
 
