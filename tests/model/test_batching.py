@@ -48,9 +48,11 @@ class Turnstile:
 
     def __init__(self, run):
         self._run, self._turns, self.batches = run, threading.Semaphore(0), []
+        self.timeouts = []
 
     def __call__(self, jobs, timeout):
         self.batches.append(len(jobs))
+        self.timeouts.append(timeout)
         assert self._turns.acquire(timeout=PATIENCE)
         return self._run(jobs, timeout)
 
@@ -215,6 +217,20 @@ def test_an_endless_call_spares_others_with_the_same_timeout(shared, place):
     error, *results = asyncio.run(within() if place == "in the batch" else ahead())
     assert isinstance(error, tfc.errors.DeadlineExceededError)
     assert [result["y"].item() for result in results] == [0, 2, 4, 6]
+
+
+def test_a_slow_batch_is_given_all_its_time(shared):
+    timed = shared.with_options(timeout=PATIENCE)
+
+    async def main():
+        async with occupied(shared) as turnstile:
+            results = asyncio.gather(*(timed.call_async(probe([x])) for x in range(3)))
+        return await results, turnstile
+
+    results, turnstile = asyncio.run(main())
+    assert [result["y"].item() for result in results] == [0, 2, 4]
+    assert turnstile.batches[1:] == [3]
+    assert turnstile.timeouts[1] > PATIENCE / 2
 
 
 def test_an_endless_call_that_times_out_does_not_take_its_batch_along(shared):

@@ -5,9 +5,11 @@ back, so that batch also waits for as many calls as the last round saw. It gives
 `max_delay`, or once nobody has come for as long as a run takes: running twice is then quicker.
 
 One input may run for ever. So the queue moves on from a run that has used a share of its timeout,
-and a batch that is unusually slow is stopped while its calls still have time to run apart.
+and the calls of a batch that is unusually slow are also tried alone, while they still have time.
+That batch goes on meanwhile, since it may be about to finish.
 """
 
+import functools
 import math
 import numbers
 import operator
@@ -40,7 +42,7 @@ Observer: TypeAlias = Callable[[int, Sequence[float]], None]
 """Is told the rows of a batch, and the seconds for which each of its calls waited."""
 
 _IDLE_SECONDS = 0.5  # The worker then ends, so a batcher needs no closing.
-_WATCH_SECONDS = 0.05
+_WATCH_SECONDS = 0.02
 _LEAST_SECONDS = 0.001  # TensorFlow's shortest timeout.
 _OVERDUE_SHARE = 0.25  # Of a run's timeout.
 _UNUSUAL = 2  # Times the usual length of a run.
@@ -90,6 +92,14 @@ class Waiting:
         self.rows -= rows
 
 
+class _SharedRun:
+    """A run of several calls that is under way, and has a timeout."""
+
+    def __init__(self, calls: list[Call], unanswered: list[Call]) -> None:
+        self.calls, self.unanswered = calls, unanswered
+        self.is_over = False
+
+
 def check_limits(max_batch_size: int, max_delay: float, max_queue: int) -> None:
     for name, count in (("max_batch_size", max_batch_size), ("max_queue", max_queue)):
         if operator.index(count) < 1:
@@ -113,6 +123,7 @@ class Batcher:
         self._running: list[Call] = []
         self._worker: threading.Thread | None = None
         self._is_watched = False
+        self._slow_from: dict[_SharedRun, float] = {}
         self.observer: Observer | None = None
         self._seconds_per_row = 0.0  # In the last run that joined calls.
         self._expected_calls = 0
@@ -169,8 +180,8 @@ class Batcher:
         if self._waiting.calls >= self._max_queue:
             raise ResourceExhaustedError(f"the queue is full: {self._max_queue} calls are waiting")
         self._worker = self._worker or _started(self._work)
-        if call.timeout is not None and not self._is_watched:
-            self._is_watched = bool(_started(self._watch))
+        if call.timeout is not None:
+            self._keep_watch()
         self._last_arrival = time.monotonic()
         self._waiting.add(call, self._last_arrival)
         if not self._running and (self._waiting.calls == 1 or self._is_complete()):
@@ -192,14 +203,18 @@ class Batcher:
             if self._waiting.calls:
                 self._changed.notify()
 
+    def _keep_watch(self) -> None:
+        self._is_watched = self._is_watched or bool(_started(self._watch))
+
     def _watch(self) -> None:
-        """Give the queue a new worker whenever a run is overdue, and leave that run to its own."""
+        """Help the calls of a slow batch, and give the queue a new worker if a run is overdue."""
         while True:
             time.sleep(_WATCH_SECONDS)
             with self._lock:
-                if not self._worker:
+                if not (self._worker or self._slow_from):
                     self._is_watched = False
                     return
+                self._help_slow_runs()
                 timeout = min(
                     (call.timeout or math.inf for call in self._running), default=math.inf
                 )
@@ -208,6 +223,11 @@ class Batcher:
                     self._running, self._expected_calls = [], 0
                     self._changed.notify_all()  # The old worker ends, if it is idle.
                     self._worker = _started(self._work)
+
+    def _help_slow_runs(self) -> None:
+        for run in [run for run, since in self._slow_from.items() if since <= time.monotonic()]:
+            del self._slow_from[run]
+            _started(functools.partial(self._answer_the_quick, run))
 
     def _work(self) -> None:
         while batch := self._next_batch():
@@ -239,51 +259,60 @@ class Batcher:
         # The call that is first to expire may be the one that makes the run slow for the others.
         left = min(call.deadline for call in calls) - began
         if len(calls) == 1:
-            self._attempt(calls, left)
+            _settle(calls, self._attempt(calls, left))
             return
-        allowed = min(left, max(left / 2, _UNUSUAL * self._seconds_per_row * rows))
-        failure = self._attempt(calls, allowed)
-        seconds_per_row = (time.monotonic() - began) / rows
-        if failure is None:
-            self._seconds_per_row = seconds_per_row
-        elif allowed < left and failure is DeadlineExceededError:
-            slow = self._answer_the_quick(calls, unanswered)
-            if len(slow) > len(calls) / 2:  # It is the model that is slow, and not one input.
-                self._seconds_per_row = seconds_per_row
-                self._run_apart_if_needed(slow, unanswered)
-            else:
-                for call in slow:
-                    self._run_apart_if_needed([call], unanswered)
-        else:
+        run = _SharedRun(calls, unanswered)
+        if (usual := max(left / 2, _UNUSUAL * self._seconds_per_row * rows)) < left:
+            with self._lock:
+                self._slow_from[run] = began + usual
+                self._keep_watch()
+        outcome = self._attempt(calls, left)
+        with self._lock:
+            self._slow_from.pop(run, None)
+            run.is_over = True
+        if isinstance(outcome, BaseException):
+            del outcome  # Its traceback holds the joined inputs.
+            calls = list(filter(set(unanswered).__contains__, calls))
             self._run_apart_if_needed(calls[: len(calls) // 2], unanswered)
             self._run_apart_if_needed(calls[len(calls) // 2 :], unanswered)
+        else:
+            self._seconds_per_row = (time.monotonic() - began) / rows
+            _settle(calls, outcome)
 
-    def _answer_the_quick(self, calls: list[Call], unanswered: list[Call]) -> list[Call]:
-        """Run each call alone for its share of the time left, and return those that need more."""
-        slow = []
-        for place, call in enumerate(calls):
-            if _still_wanted([call]):
-                share = (call.deadline - time.monotonic()) / (len(calls) - place + 1)
-                if self._attempt([call], share) is DeadlineExceededError:
-                    call.error = None
-                    slow.append(call)
-                    continue
-            unanswered.remove(call)
+    def _answer_the_quick(self, run: _SharedRun) -> None:
+        """Try each call alone for its share of the time left, until their shared run is over."""
+        misses = 0  # Less the hits. If the model is just slow, this must take little from the run.
+        for place, call in enumerate(run.calls):
+            if run.is_over or not call.is_awaited():
+                continue
+            shares = (len(run.calls) - place + 1) * (1 + max(misses, 0))
+            outcome = self._attempt([call], (call.deadline - time.monotonic()) / shares)
+            if isinstance(outcome, DeadlineExceededError):
+                misses += 1
+                continue
+            misses -= 1
+            with self._lock:
+                if run.is_over:
+                    return
+                run.unanswered.remove(call)
+                _settle([call], outcome)
             wake([call])
-        return slow
 
-    def _attempt(self, calls: list[Call], seconds: float) -> type[BaseException] | None:
-        """Run the calls together, and return the kind of any error. Only a lone call gets that."""
+    def _attempt(self, calls: list[Call], seconds: float) -> Sequence[Any] | BaseException:
+        """Run the calls together, and return their results or the error."""
         timeout = None if seconds == math.inf else max(seconds, _LEAST_SECONDS)
         try:
-            results = self._run([call.job for call in calls], timeout)
+            return self._run([call.job for call in calls], timeout)
         except BaseException as error:
-            if len(calls) == 1:
-                calls[0].error = error
-            return type(error)
-        for call, result in zip(calls, results, strict=True):
+            return error
+
+
+def _settle(calls: list[Call], outcome: Sequence[Any] | BaseException) -> None:
+    if isinstance(outcome, BaseException):
+        calls[0].error = outcome  # Only a lone call gets one.
+    else:
+        for call, result in zip(calls, outcome, strict=True):
             call.result = result
-        return None
 
 
 def _started(work: Callable[[], None]) -> threading.Thread:
