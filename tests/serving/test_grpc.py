@@ -1,6 +1,8 @@
 """TensorFlow Serving's gRPC protocol, through its own client library and through grpcurl."""
 
 import json
+import signal
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -227,6 +229,7 @@ def test_a_sparse_value_goes_and_comes_as_its_parts(client):
         ({}, {"inputs": {"x": tensor(tfc.Tensor([1]))}}, "INVALID_ARGUMENT", "takes float32"),
         ({}, {"output_filter": ["z"]}, "INVALID_ARGUMENT", "no output 'z'"),
         ({}, {"output_filter": ["y", "y"]}, "INVALID_ARGUMENT", "twice"),
+        ({}, {"output_filter": ["y"] * 20_001}, "INVALID_ARGUMENT", "at most 20,000"),
     ],
 )
 def test_a_bad_prediction_gets_tensorflow_servings_code(client, spec, fields, code, complaint):
@@ -264,6 +267,16 @@ def test_a_deadline_stops_the_run(client):
         request = {"model_spec": {"name": "slow"}, "inputs": steps(2**62)}
         assert client.refusal("Predict", timeout=0.2, **request)[0] == "DEADLINE_EXCEEDED"
     assert predict(client, "slow", steps(3), timeout=PATIENCE / 4)["count"].item() == 3
+
+
+def test_a_burst_of_calls_waits_for_a_busy_server(client):
+    client("ServerLive")
+    client.server.process.send_signal(signal.SIGSTOP)
+    try:
+        calls = [client.begin("ServerLive", b"") for _ in range(2000)]
+    finally:
+        client.server.process.send_signal(signal.SIGCONT)
+    assert Counter(call.code().name for call in calls) == {"OK": len(calls)}
 
 
 def test_a_cancelled_request_gives_up_its_place(client, tmp_path):

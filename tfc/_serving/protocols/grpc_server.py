@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any
@@ -26,6 +27,7 @@ _HINTS = {**HINTS, "example": "send serialised tf.Examples, or use Classify or R
 _WATCH_SECONDS = 0.1
 _LATE_SECONDS = 0.02  # A client's clock starts first, so it cancels a little before our deadline.
 _LARGEST_OPTION = 2**31 - 1
+_MOST_PENDING = 100_000
 
 
 class Listener:
@@ -105,6 +107,10 @@ async def start(
     defaults = {
         "grpc.so_reuseport": int(reuse_port),
         "grpc.max_receive_message_length": min(service.settings.max_body_bytes, _LARGEST_OPTION),
+        # Or else gRPC cancels calls at random, once a burst has 1,000 waiting for the event loop.
+        "grpc.server.max_pending_requests": _MOST_PENDING,
+        "grpc.server.max_pending_requests_hard_limit": _MOST_PENDING,
+        "grpc.server_max_unrequested_time_in_server": math.ceil(patience / 1000),
         # A client that has stopped reading answers no ping, and then loses its connection.
         "grpc.keepalive_time_ms": patience,
         "grpc.keepalive_timeout_ms": patience,
@@ -150,7 +156,9 @@ async def _answer(
 async def _read_and_answer(exchange: Exchange, method: Method, request: str, context: Any) -> bytes:
     if not isinstance(data := await context.read(), bytes):
         raise ValueError("no whole message came")
-    return await method.answer(exchange, Received(request, data, method.path))
+    received = Received(protos.parse(request, data), len(data))
+    del data
+    return await method.answer(exchange, received)
 
 
 def _as_details(message: str) -> str:

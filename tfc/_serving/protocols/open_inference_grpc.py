@@ -11,7 +11,7 @@ from tfc._serving.protocols.messages import OPEN_INFERENCE
 from tfc._serving.protocols.wire import Method, Piece, Received
 from tfc._serving.service import Exchange, Request
 
-_RAW_INPUTS, _RAW_OUTPUTS = 7, 6  # The numbers of the fields that are read or written as bytes.
+_RAW_OUTPUTS = 6  # The number of the field that is written as bare bytes.
 _CONTENTS = {
     dtypes.bool_: "bool_contents",
     **dict.fromkeys((dtypes.int8, dtypes.int16, dtypes.int32), "int_contents"),
@@ -53,6 +53,7 @@ async def _model_metadata(exchange: Exchange, received: Received) -> bytes:
 
 async def _infer(exchange: Exchange, received: Received) -> bytes:
     message = received.message
+    wire.check_counts(message.inputs, message.outputs)
     target = open_inference.target_of(message.model_name, message.model_version)
     admission = await exchange.admit(target)
     number, signature = admission.version().number, ""
@@ -62,17 +63,16 @@ async def _infer(exchange: Exchange, received: Received) -> bytes:
             raise ValueError(f"the parameter {open_inference.SIGNATURE!r} is a string")
         signature = parameter.string_param
     endpoint = admission.endpoint(signature, "predict")
-    most_bytes = admission.most_bytes
-    request = await admission.translate(received.work, _read, received, endpoint, most_bytes)
+    work = received.work(received.size if message.raw_input_contents else 0)
+    request = await admission.translate(work, _read, message, endpoint, admission.most_bytes)
     outputs = tensors.dense_parts(await admission.infer(request))
     head = {"model_name": target.model, "model_version": str(number), "id": message.id}
     work = sum(tensors.work_to_write(tensor, True) for tensor in outputs.values())
     return await admission.translate(work, _write, head, outputs)
 
 
-def _read(received: Received, endpoint: Endpoint, most_bytes: int) -> Request:
-    message, inputs = received.message, {}
-    given, raw = message.inputs, message.raw_input_contents
+def _read(message: Message, endpoint: Endpoint, most_bytes: int) -> Request:
+    given, raw, inputs = message.inputs, message.raw_input_contents, {}
     specs = open_inference.specs_of([item.name for item in given], endpoint)
     for item in (message, *given, *message.outputs):
         open_inference.check_parameters(item.parameters)
@@ -83,7 +83,7 @@ def _read(received: Received, endpoint: Endpoint, most_bytes: int) -> Request:
             spec = specs[name]
             dtype, shape = open_inference.read_header(item.datatype, item.shape, spec, most_bytes)
             if raw:
-                inputs[name] = open_inference.from_raw(received.content(raw[index]), dtype, shape)
+                inputs[name] = open_inference.from_raw(raw[index], dtype, shape)
             else:
                 inputs[name] = open_inference.shaped(_values(item.contents, dtype), shape)
     return Request(endpoint, inputs, [item.name for item in message.outputs])
@@ -113,5 +113,5 @@ METHODS = {
     f"{_SERVICE}.ModelReady": Method("ready", _model_ready),
     f"{_SERVICE}.ServerMetadata": Method("metadata", _server_metadata),
     f"{_SERVICE}.ModelMetadata": Method("metadata", _model_metadata),
-    f"{_SERVICE}.ModelInfer": Method("predict", _infer, (_RAW_INPUTS,)),
+    f"{_SERVICE}.ModelInfer": Method("predict", _infer),
 }

@@ -22,8 +22,8 @@ from tfc._serving.protocols.messages import TF_SERVING
 from tfc._serving.protocols.wire import Method, Piece, Received
 from tfc._serving.service import METHOD_PREFIX, Admission, Exchange, Request, Target, encoded_size
 
-# The numbers of the fields that are read or written as bare bytes.
-_INPUTS, _OUTPUTS, _KEY, _VALUE, _CONTENT = 2, 1, 1, 2, 4
+# The numbers of the fields that are written as bare bytes.
+_OUTPUTS, _KEY, _VALUE, _CONTENT = 1, 1, 2, 4
 _PACKED_AS_IN_MEMORY = {
     "float_val": 5,
     "double_val": 6,
@@ -60,6 +60,7 @@ def _spec(model: str, version: int, signature: str = "") -> dict[str, Any]:
 async def _predict(exchange: Exchange, received: Received) -> bytes:
     message = received.message
     spec = message.model_spec
+    wire.check_counts(message.inputs, message.output_filter)
     admission = await exchange.admit(target := _target(spec))
     number = admission.version().number
     try:
@@ -68,8 +69,10 @@ async def _predict(exchange: Exchange, received: Received) -> bytes:
         raise errors.FailedPreconditionError(str(error)) from None
     given, repeated = _checked_inputs(received, endpoint, admission.most_bytes)
     await admission.reserve(received.size + repeated)
-    work = received.work + repeated // wire.PARSED_PER_TEXT_BYTE
+    copied = sum([len(item.content) for item in given])
+    work = received.work(copied) + repeated // wire.PARSED_PER_TEXT_BYTE
     inputs = await admission.translate(work, _read_inputs, given)
+    del given
     results = await admission.infer(Request(endpoint, inputs, message.output_filter))
     as_content, outputs, work = exchange.service.settings.tensor_content, [], 0
     for name, tensor in tensors.dense_parts(results).items():
@@ -87,7 +90,8 @@ class _Input(NamedTuple):
     message: Message
     dtype: DType
     shape: Shape
-    content: Piece
+    content: bytes
+    """Kept, since the runtime copies the field each time that it is read."""
 
 
 def _checked_inputs(
@@ -106,7 +110,7 @@ def _checked_inputs(
                 raise ValueError("its shape is unknown")
             shape = tuple([dim.size for dim in dims])
             tensors.check_header(dtype, shape, wanted, most_bytes)
-            if not (content := received.content(message.tensor_content)):
+            if not (content := message.tensor_content):
                 repeated += _repeated_bytes(message, dtype, shape)
                 if repeated and repeated + received.size > most_bytes:
                     raise ValueError(
@@ -198,6 +202,7 @@ async def _regress(exchange: Exchange, received: Received) -> bytes:
 
 
 async def _multi_inference(exchange: Exchange, received: Received) -> bytes:
+    wire.check_counts(received.message.tasks)
     tasks, signatures = [], set()
     for task in received.message.tasks:
         if task.method_name not in (f"{METHOD_PREFIX}classify", f"{METHOD_PREFIX}regress"):
@@ -279,6 +284,7 @@ def _regression(results: Results, count: int) -> Message:
 
 
 async def _metadata(exchange: Exchange, received: Received) -> bytes:
+    wire.check_counts(received.message.metadata_field)
     if set(received.message.metadata_field) != {_SIGNATURES}:
         raise ValueError(f"metadata_field must hold {_SIGNATURES!r}, and nothing else")
     admission = await exchange.admit(target := _target(received.message.model_spec))
@@ -308,7 +314,7 @@ async def _reload(exchange: Exchange, received: Received) -> bytes:
 
 _PREDICTION, _MODEL = f"{TF_SERVING}.PredictionService", f"{TF_SERVING}.ModelService"
 METHODS = {
-    f"{_PREDICTION}.Predict": Method("predict", _predict, (_INPUTS, _VALUE, _CONTENT)),
+    f"{_PREDICTION}.Predict": Method("predict", _predict),
     f"{_PREDICTION}.Classify": Method("classify", _classify),
     f"{_PREDICTION}.Regress": Method("regress", _regress),
     f"{_PREDICTION}.MultiInference": Method("multi_inference", _multi_inference),
