@@ -171,8 +171,43 @@ def test_an_output_with_no_batch_axis(graph_signature):
     assert scores["y"].to_pylist() == [None, 3, None, 7, None]
 
 
-def test_a_fixed_batch_size_loses_only_the_run_with_the_bad_row(graph_signature):
-    table = pa.table({"x": [1.0, 2.0, None, 4.0, 5.0, 6.0]})
-    scores = graph_signature(tfc.float32, [2]).score(table, on_error="keep").read_all()
-    assert scores["y"].to_pylist() == [1, 2, None, None, 5, 6]
+@pytest.mark.parametrize("make", [dict, pa.table], ids=["mapping", "arrow"])
+@pytest.mark.parametrize("size", [1, 2, 5, 32])
+def test_a_fixed_batch_size_loses_no_good_row(graph_signature, make, size):
+    signature = graph_signature(
+        tfc.int32, [size], lambda ops, x: ops.GatherV2(tfc.Tensor([5, 6, 7], "int32"), x, 0)
+    )
+    table = make({"x": [0, 1, None, 2, 9, 0, 1, 2, 2, 1, 0]})
+    scores = signature.score(table, on_error="keep").read_all().to_pydict()
+    assert scores["y"] == [5, 6, None, 7, None, 5, 6, 7, 7, 6, 5]
+    assert [row for row, cause in enumerate(scores["error"]) if cause] == [2, 4]
+
+
+def test_a_fixed_batch_is_not_filled_if_its_rows_affect_each_other(graph_signature):
+    signature = graph_signature(tfc.float32, [2], lambda ops, x: ops.Sub(x, ops.Mean(x, [0])))
+    table = pa.table({"x": [1.0, 3.0, None, 4.0, 5.0, 9.0]})
+    scores = signature.score(table, on_error="keep").read_all()
+    assert scores["y"].to_pylist() == [-1, 1, None, None, -2, 2]
     assert "exactly 2 rows" in scores["error"][3].as_py()
+
+
+def test_refusals_that_name_no_row(graph_signature):
+    signature = graph_signature(
+        tfc.float32, [None], lambda ops, x: ops.CheckNumerics(x, message="")
+    )
+    cells = [float("inf") if row % 700 == 3 else float(row) for row in range(5000)]
+    scores = signature.score(pa.table({"x": cells}), on_error="keep").read_all()
+    assert scores["y"].to_pylist() == [None if row % 700 == 3 else row for row in range(5000)]
+
+
+def test_a_model_that_changes_state_runs_each_row_once(tmp_path):
+    ops = (graph := tfc.Graph()).ops
+    x = ops.Placeholder(dtype=tfc.float32, shape=[None], name="x")
+    queue = ops.FIFOQueueV2(component_types=[tfc.float32], shapes=[[]])
+    size = ops.QueueSizeV2(queue, control_inputs=[ops.QueueEnqueueManyV2(queue, [x])])
+    seen = ops.Cast(size, DstT=tfc.float32)
+    ops.CheckNumerics(ops.AddV2(x, seen), message="", name="y")
+    (tmp_path / "graph.pb").write_bytes(graph.to_graph_def())
+    signature = tfc.load(tmp_path / "graph.pb").prune({"x": "x:0"}, {"y": "y:0"})
+    scores = signature.score({"x": [0, 0, float("inf"), 0]}, on_error="keep").read_all()
+    assert scores["y"].to_pylist() == [1, 2, None, 4]

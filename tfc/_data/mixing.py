@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tfc._data.stacking import takes_any_batch
+from tfc._data.stacking import batch_size_of
 from tfc._formats.description import TensorSpec
 from tfc._formats.dtypes import Kind, kind_of
 from tfc._runtime.graph import Graph
@@ -135,14 +135,18 @@ def _is_same(one: Any, other: Any) -> bool:
     return bool(np.allclose(ours, theirs, rtol=0, atol=slack, equal_nan=True))
 
 
-def mixing_of(runner: Runner, names: Collection[str], joined: Collection[str]) -> Mixing:
+def mixing_of(
+    runner: Runner, names: Collection[str], joined: Collection[str], fixed_size: int | None = None
+) -> Mixing:
     """Return the answers for calls with the inputs `names`, of which those in `joined` have rows.
 
-    An output with no batch axis belongs to a whole run and to no row, so it is left out.
+    An output with no batch axis belongs to a whole run and to no row, so it is left out. An
+    axis of the `fixed_size` is a batch axis too.
     """
     described = runner.describe(names)
     inputs = {name: described[name].spec for name in sorted(names)}
-    outputs = {name: spec for name, spec in runner.outputs.items() if takes_any_batch(spec)}
+    sizes = None, fixed_size
+    outputs = {name: spec for name, spec in runner.outputs.items() if batch_size_of(spec) in sizes}
     key = *inputs.items(), frozenset(joined), *outputs.items()
     known = _known.setdefault(runner.graph, {})
     return known.get(key) or known.setdefault(key, Mixing(runner, inputs, joined, outputs))

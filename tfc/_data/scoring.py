@@ -46,10 +46,12 @@ _USUAL_BATCH_BYTES = 2 << 20
 _FIRST_CHECKS, _LATER_CHECKS = 64, 4
 """How many rows of a batch also run alone, where the graph cannot tell if they stay apart."""
 _NOT_RUN_AGAIN = "\nThe model may change its state, so these rows were not run again one by one."
-_BLAMED = re.compile(r"indices\[(\d+)")
-"""How a lookup names the index that is out of range."""
+_BLAMED = re.compile(r"(?:indices\[|Index: |in record )(\d+)")
+"""How a lookup, and the parsers of tf.Example and of CSV, name the row that they refuse."""
 _MOST_GUESSES = 16
 """After so many in a row, halving is the safer way to a batch's bad rows."""
+_RUNS_A_REFUSAL, _LEAST_RUN = 8, 32
+"""Halving runs a batch twice more, so batches shrink until only one in so many has a bad row."""
 
 
 class _Batch(NamedTuple):
@@ -100,6 +102,7 @@ class Scorer:
         self._bad_rows = bad_rows or BadRows()
         self._has_effects = selection.runner.has_effects
         self._checks = _FIRST_CHECKS
+        self._rows_run = self._unnamed_refusals = 0
         self._decoder = Decoder(selection, bindings)
         self._runner, self._keep, self._shared = selection.runner, selection.keep, selection.shared
         self._bindings, self._is_size_given = bindings, batch_size is not None
@@ -232,15 +235,20 @@ class Scorer:
         if results is None and batch.verdict != "together":
             yield from self._run_apart(chunk, batch)
             return
+        may_guess = depth < _MOST_GUESSES and not batch.fixed_size
         try:
-            found = self._attempt(batch, results, may_guess=depth < _MOST_GUESSES)
+            found = self._attempt(batch, results, may_guess)
         except RowError as error:
             found = self._refused(chunk, error)
+            self._unnamed_refusals += not _BLAMED.search(str(error.cause))
         if isinstance(found, Run):
+            self._rows_run += len(found.rows)
             yield found
-            return
-        for smaller in batch.cut(found):
-            yield from self._run(chunk, smaller, depth + 1)
+        elif batch.fixed_size:
+            yield from self._in_turn(chunk, found, None, {})
+        else:
+            for smaller in batch.cut(found):
+                yield from self._run(chunk, smaller, depth + 1)
 
     def _run_checked(self, batch: _Batch) -> Results | None:
         """Run a batch, and some of its rows alone too. Return None if they fail or disagree."""
@@ -265,6 +273,10 @@ class Scorer:
         self, batch: _Batch, results: Results | None, may_guess: bool
     ) -> Run | list[range]:
         """Run a batch that has no `results` yet. If it must be cut, return the parts to try."""
+        if self._unnamed_refusals and not (results or batch.fixed_size):
+            size = max(self._rows_run // self._unnamed_refusals // _RUNS_A_REFUSAL, _LEAST_RUN)
+            if len(batch.rows) > 2 * size:
+                return spans_of(batch.rows, size)
         try:
             results = results or self._runner.run(batch.feeds)
         except (*REFUSALS, errors.Error) as error:
@@ -273,7 +285,9 @@ class Scorer:
             blamed = may_guess and _BLAMED.search(str(error))
             if blamed and int(blamed[1]) < len(batch.rows):
                 return around(batch.rows, [batch.rows[int(blamed[1])]])
-            return spans_of(batch.rows, (len(batch.rows) + 1) // 2)
+            return spans_of(batch.rows, min((len(batch.rows) + 1) // 2, FEW_ROWS))
+        if len(batch.rows) < (batch.fixed_size or 0):
+            results = {n: stacking.first_rows(v, len(batch.rows)) for n, v in results.items()}
         whole = self._without_batch_axis(results, batch)
         if whole and len(batch.rows) > 1:
             reason = ValueError(f"the output {min(whole)!r} has no batch axis")
@@ -311,11 +325,19 @@ class Scorer:
 
     def _check_rerun(self, batch: _Batch, cause: Exception, has_run: bool) -> None:
         """Raise unless the rows of `batch` can be run again in smaller batches."""
-        if len(batch.rows) == 1 or batch.fixed_size:
+        is_rigid = batch.fixed_size and not self._may_fill(batch.joined, batch.fixed_size)
+        if len(batch.rows) == 1 or is_rigid:
             raise RowError(batch.rows, cause) from None
         if has_run and self._has_effects:
             cause = restated(cause, after=_NOT_RUN_AGAIN, hint="rows_alone")
             raise RowError(batch.rows, cause) from None
+
+    def _may_fill(self, stacked: Sequence[str], size: int) -> bool:
+        """Tell whether copies of good rows may stand in for bad ones in a batch of fixed `size`."""
+        if self._has_effects or not self._bad_rows.are_kept:
+            return False
+        has_rows = all(batch_size_of(s) in (None, size) for s in self._runner.outputs.values())
+        return has_rows and self._mixing((*stacked,), size).never_mixes()
 
     def _without_batch_axis(self, results: Mapping[str, Any], batch: _Batch) -> frozenset[str]:
         """Name such results by their declared shape, since a fixed size may match by chance."""
@@ -367,8 +389,11 @@ class Scorer:
             fixed = fixed_batch_size(specs[key] for key in stacked)
             if (limit := (fixed or most) if stacked else 1) and len(rows) > limit:
                 return limit
+            count, stack = len(rows), stacking.stack
+            if fixed and count < fixed and self._may_fill(stacked, fixed):
+                count, stack = fixed, functools.partial(stacking.stack_filled, count=fixed)
             for name, spec in specs.items():
-                encode = stacking.stack if name in stacked else stacking.common_value
+                encode = stack if name in stacked else stacking.common_value
                 feeds[name] = encode(feeds[name], spec)
         except RowError as error:
             raise RowError(rows, error.cause, error.columns, name) from None
@@ -379,7 +404,7 @@ class Scorer:
         joined = stacked.copy()
         for name, value in self._shared.items():
             with naming_column(name, rows):
-                feeds[name] = stacking.for_each_row(value, self._described[name].spec, len(rows))
+                feeds[name] = stacking.for_each_row(value, self._described[name].spec, count)
             if feeds[name] is not value:
                 joined.append(name)
         verdict: Verdict = "together"

@@ -4,6 +4,7 @@ A column is a sequence with a value for each row. Where its rows cannot share a 
 functions raise one of `REFUSALS`; for a column of one row, the message describes that row.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from decimal import Decimal
@@ -147,6 +148,18 @@ def stack(column: Any, spec: TensorSpec) -> Any:
             batch = batch.reshape((len(batch), *spec.shape[1:]))
         _check_shape(batch.shape, spec.shape)
     return batch
+
+
+def stack_filled(column: Any, spec: TensorSpec, count: int) -> Any:
+    """Stack fewer than `count` rows, and repeat them to make up that number."""
+    if spec.shape and spec.shape[0] == count:
+        spec = dataclasses.replace(spec, shape=(None, *spec.shape[1:]))
+    batch = stack(column, spec)
+    return first_rows(join([batch] * -(-count // batch.shape[0]), spec.dtype), count)
+
+
+def first_rows(batch: Any, count: int) -> Value:
+    return split(batch, [count, batch.shape[0] - count])[0]
 
 
 def common_value(column: Any, spec: TensorSpec) -> Any:
