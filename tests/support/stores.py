@@ -19,6 +19,7 @@ from tests.support.processes import ROOT, TIMEOUT
 
 WEED = ROOT / "build" / "seaweedfs" / "bin" / "weed"
 HOST, REGION, KEY, SECRET = "127.0.0.1", "us-east-1", "tfc-tests", "not-a-real-secret"
+READING_KEY = "tfc-reader"
 _ROLES = ("master", "volume", "filer", "s3")
 
 
@@ -102,6 +103,8 @@ def running_s3(folder):
     ports = dict(zip(names, _free_ports(len(names)), strict=True))
     user = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": SECRET}]}
     identities = [{**user, "actions": ["Admin", "Read", "Write", "List"]}]
+    keys = [{"accessKey": READING_KEY, "secretKey": SECRET}]
+    identities.append({"name": READING_KEY, "credentials": keys, "actions": ["Read", "List"]})
     (folder / "s3.json").write_text(json.dumps({"identities": identities}))
     flags = {
         **ports,

@@ -1,6 +1,7 @@
 """Where results go: standard output, or a file or folder that appears whole or not at all."""
 
 import abc
+import errno
 import io
 import os
 import select
@@ -143,8 +144,27 @@ def _holds_files(folder: Remote) -> bool:
     return False
 
 
+def _check_writable(remote: Remote) -> None:
+    """Start an upload and call it off, which needs the right to write and changes nothing."""
+    has_started = False
+
+    def refuse() -> bytes:
+        nonlocal has_started
+        has_started = True
+        raise InterruptedError
+
+    try:
+        with remote.reaching() as store:
+            store.put(remote.path, iter(refuse, b""), use_multipart=True)
+    except OSError as error:
+        if not has_started and error.errno in (errno.EACCES, errno.ENOENT):
+            reason = f"The results could not be written there. {error.strerror}"
+            raise OSError(error.errno, reason, str(remote)) from None
+
+
 @contextmanager
 def _uploading(remote: Remote) -> Iterator[IO[bytes]]:
+    _check_writable(remote)
     with tempfile.TemporaryFile() as scratch:
         yield scratch
         piece = max(_UPLOAD_BYTES, scratch.seek(0, os.SEEK_END) // _MOST_UPLOADS)
