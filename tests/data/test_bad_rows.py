@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import struct
 from pathlib import Path
 
 import pyarrow as pa
@@ -125,6 +126,9 @@ def test_records_that_are_damaged_or_of_another_type(kept, command, models, writ
     assert (column(rows, "id"), column(rows, "y")) == ([0, None, 2, 3, 4], [3, None, 3, None, 3])
     assert "row 1: the record is damaged" in rows[1]["error"]
 
+    write_records("b.tfrecord", [b"\xffno example", {"x": 2.0}, b"\xff"])
+    assert column(kept("affine", "b.tfrecord"), "y") == [None, 3, None]
+
     path.write_bytes(data[:-3])  # Nobody can tell how many rows are lost.
     result = command("run", models("affine"), "--rows=a.tfrecord", "--on-error=keep")
     assert (result.returncode, "cut short" in result.stderr) == (1, True)
@@ -211,3 +215,16 @@ def test_a_model_that_changes_state_runs_each_row_once(tmp_path):
     signature = tfc.load(tmp_path / "graph.pb").prune({"x": "x:0"}, {"y": "y:0"})
     scores = signature.score({"x": [0, 0, float("inf"), 0]}, on_error="keep").read_all()
     assert scores["y"].to_pylist() == [1, 2, None, 4]
+
+
+def test_a_damaged_row_group_loses_only_its_rows(kept, run_rows):
+    fields = [pa.field("id", "int64", nullable=False), ("x", "float64")]
+    table = pa.table([range(6), [2.0, 2, 1234.5, 2, 4, 4]], schema=pa.schema(fields))
+    options = {"compression": None, "write_statistics": False, "write_page_checksum": True}
+    pq.write_table(table, path := Path("in.parquet"), row_group_size=2, **options)
+    path.write_bytes(path.read_bytes().replace(struct.pack("<d", 1234.5), bytes(8)))
+    assert "checksum" in run_rows("affine", "in.parquet")[1]
+    rows = kept("affine", "in.parquet", "--keep=id")
+    assert column(rows, "id") == [0, 1, None, None, 4, 5]
+    assert column(rows, "y") == [3, 3, None, None, 4, 4]
+    assert "row 3: its row group is damaged" in rows[3]["error"]

@@ -17,6 +17,7 @@ import pytest
 from tests.data.test_examples import write_records  # noqa: F401
 from tests.data.test_files import save
 from tests.model.test_stores import relay  # noqa: F401
+from tests.support.stores import READING_KEY
 
 PACKERS = {
     "": bytes,
@@ -210,6 +211,27 @@ def test_results_in_a_store_never_mix_with_other_files(run_rows, bucket, encoded
     ]:
         assert complaint in run_rows("affine", source, f"--output={output}")[1]
     assert bucket.keys() == ["full/old.parquet", "in/a.csv"]
+
+
+def test_a_key_that_may_not_write_is_refused_before_any_row_runs(run_rows, bucket, monkeypatch):
+    arguments = "affine", save(pa.table({"x": [2.0, None]}), "in.parquet")
+    option = f"--output={bucket.write('out.csv', b'old')}"
+    assert "row 1" in run_rows(*arguments, option)[1]
+    assert bucket.read("out.csv") == b"old"
+    uploads = bucket.client.list_multipart_uploads(Bucket=bucket.name).get("Uploads", [])
+    assert not any(bucket.prefix in upload["Key"] for upload in uploads)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", READING_KEY)
+    assert "could not be written there. The store answered 403" in run_rows(*arguments, option)[1]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+@pytest.mark.parametrize(("full", "short"), ["ab", "ba"])
+def test_a_shard_that_lacks_a_used_column_takes_no_default(run_rows, kind, full, short):
+    Path("in").mkdir()
+    save(pa.table({"x": [1.0], "scale": [3.0]}), f"in/{full}.{kind}")
+    save(pa.table({"x": [1.0]}), f"in/{short}.{kind}")
+    assert f"in/{short}.{kind} has no column 'scale'" in run_rows("defaults", "in")[1]
+    assert run_rows("defaults", "in", "--column=scale=")[1] == ""
 
 
 def test_one_call_may_go_to_a_store_too(command, models, bucket):

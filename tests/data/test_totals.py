@@ -9,6 +9,8 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 
+from tests.data.test_files import save
+
 PEOPLE = "name,w,h\nAnn,80,2\nBo,63,1.5\n"
 COLUMNS = {"x": ["w", "h"]}
 
@@ -119,6 +121,27 @@ def test_a_table_in_memory_that_ends_in_totals_is_refused(signature, make, label
             call(table, columns=COLUMNS)
         batch = next(iter(call(table, columns=COLUMNS, allow_totals=True)))
         assert len(batch["index"]) == 2 * pairs + 1
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "parquet", "arrow"])
+@pytest.mark.parametrize(("shards", "count"), [(2, 3), (40, 3), (1, 9000)])
+def test_totals_in_a_folder_or_a_large_file(command, models, kind, shards, count):
+    draw = random.Random(0)
+    weights = [draw.randrange(5000, 9999) / 100 for _ in range(count)]
+    names = [draw.randbytes(64).hex() for _ in weights]
+    columns = {"name": [*names, "Total"], "w": [*weights, round(sum(weights), 2)]}
+    table = pa.table(columns | {"h": [1.5] * count + [1.5 * count]})
+    Path("in").mkdir()
+    for shard in range(1, shards):
+        save(table[:-1], f"in/{shard}.{kind}")
+    save(table, f"in/{shards}.{kind}")
+    arguments = "run", models("body_mass"), "--rows=in", "--column=x=w,h", "--output=out.csv"
+    assert "row of totals" in command(*arguments).stderr
+    if shards != 2:  # A report is refused before any of it runs.
+        assert len(Path("out.partial.csv").read_text().splitlines()) == shards * count + 1
+    message = command(*arguments, "--on-error=keep").stderr
+    assert message.startswith(f"Bad rows: 1 of {shards * count + 1}.")
+    assert command(*arguments, "--allow-totals").returncode == 0
 
 
 def test_the_margins_of_a_pivot_table_are_refused(signature):

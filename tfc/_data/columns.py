@@ -92,6 +92,12 @@ class BadRows:
             raise refusal from None
         self._causes.setdefault(place.numbers[0], refusal)
 
+    def in_turn(self) -> "BadRows":
+        """Return a twin that only notes rows, so that each stops the job after the earlier ones."""
+        twin = BadRows(are_kept=True)
+        twin._causes = self._causes
+        return twin
+
     def take(self, place: Place) -> dict[int, Exception]:
         """Return and forget the causes of the rows at `place`, by their index in it."""
         numbers = place.numbers

@@ -105,7 +105,7 @@ class Scorer:
         self._rows_run = self._unnamed_refusals = 0
         self._decoder = Decoder(selection, bindings)
         self._runner, self._keep, self._shared = selection.runner, selection.keep, selection.shared
-        self._bindings, self._is_size_given = bindings, batch_size is not None
+        self.bindings, self._is_size_given = bindings, batch_size is not None
         self._specs = specs = {name: binding.spec for name, binding in bindings.items()}
         self._described = self._runner.describe(names := [*bindings, *self._shared])
         self.size = in_whole_runs(batch_size or usual_size, specs.values())
@@ -157,13 +157,16 @@ class Scorer:
         is_one_by_one = not all(map(takes_any_batch, self._runner.outputs.values()))
         # A batch that changes state cannot be run again, to tell its bad row from the others.
         most = 1 if is_one_by_one or (are_kept and self._has_effects) else None
+        stop = None if are_kept else min(unread, default=None)
 
-        for span in spans_of(chunk.rows, size):
+        for span in spans_of(chunk.rows[:stop], size):
             known = {row: cause_of(error) for row, error in unread.items() if row in span}
             for rows, results, whole, bad in gathered(self._runs(chunk, span, most, known)):
                 kept = {name: chunk.kept(name, rows) for name in self._keep}
                 faults = {row - rows.start: cause for row, cause in bad.items()}
                 yield Part(chunk.place.of(rows), kept, results, whole, faults)
+        if stop is not None:
+            raise unread[stop]
 
     def _runs(
         self, chunk: Chunk, rows: range, most: int | None, faults: dict[int, str]
@@ -194,7 +197,7 @@ class Scorer:
     def _likely_faults(self, chunk: Chunk, rows: range) -> dict[int, str]:
         """Try the rows that the chunk suspects, unless so many are odd that they may be usual."""
         faults: dict[int, str] = {}
-        for name, binding in self._bindings.items():
+        for name, binding in self.bindings.items():
             for column in () if binding.features else binding.columns:
                 suspects = chunk.suspects(column, rows, binding.spec)
                 are_few = len(suspects) <= len(rows) // 8
@@ -221,7 +224,7 @@ class Scorer:
     def _run_unstacked(self, chunk: Chunk, rows: range) -> Results | None:
         """Try columns as they are, which most suit. Stacking would take as long as a small run."""
         try:
-            feeds = {name: column_for(b, chunk, rows, False) for name, b in self._bindings.items()}
+            feeds = {name: column_for(b, chunk, rows, False) for name, b in self.bindings.items()}
             if any(map(stacking.may_be_oversized, feeds.values())):
                 return None
             return self._runner.run({**feeds, **self._shared})
@@ -382,7 +385,7 @@ class Scorer:
         feeds: dict[str, Any] = {}
         stacked = []
         try:
-            for name, binding in self._bindings.items():
+            for name, binding in self.bindings.items():
                 feeds[name] = column_for(binding, chunk, rows, self._may_pad)
                 if stacking.is_stacked(feeds[name], binding.spec):
                     stacked.append(name)
@@ -398,7 +401,7 @@ class Scorer:
         except RowError as error:
             raise RowError(rows, error.cause, error.columns, name) from None
         except REFUSALS as error:
-            binding = self._bindings[name]
+            binding = self.bindings[name]
             cause = restated(error, after=binding.remark)
             raise RowError(rows, cause, binding.columns, name) from None
         joined = stacked.copy()

@@ -12,13 +12,15 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfc._data.columns import BadRows, Place, failing_last, has, is_pandas
 from tfc._formats.problems import with_fields
+
+_Piece = TypeVar("_Piece", bound=tuple[Any, Place])
 
 _SUM_WORDS = (
     *("total", "totals", "subtotal", "subtotals", "sum", "overall", "totale", "totaal", "totalt"),
@@ -113,11 +115,12 @@ class Totals:
         if first:  # It has had its result, so it is too late to keep it as a bad row.
             self._check_first(first, BadRows())
 
-    def check_ends(self, first: Cells, above: NDArray[Any], last: Cells) -> None:
-        """Raise if the `first` or `last` rows hold totals. `above` has the earlier numbers."""
-        self._above = _moments(above)
+    def check_ends(self, first: Cells, above: NDArray[Any], last: Cells, has_begun: bool) -> None:
+        """Raise if the `first` or `last` rows hold totals. `above` has the earlier moments."""
+        self._above = above
         list(self._checked([last], is_footer=True))
-        self._check_first(first.row(0), self._bad_rows)
+        # A first row that has had its result can no longer be kept as a bad one.
+        self._check_first(first.row(0), BadRows() if has_begun else self._bad_rows)
 
     def _checked(self, groups: Sequence[Cells], is_footer: bool) -> Iterator[Cells]:
         found = self._find(groups, is_footer) if groups else []
@@ -268,22 +271,73 @@ def _moments(values: NDArray[Any]) -> NDArray[Any]:
 
 def check_table(table: Any, bad_rows: BadRows, place: Place | None = None) -> None:
     """Refuse a table in memory that has a row of totals, as one from a report may."""
-    columns = list(itertools.islice(_plain_columns(table), 2 * WATCHED_COLUMNS))
+    columns = _watched(table)
     if len(lengths := set(map(len, columns))) != 1 or (length := lengths.pop()) < 2:
         return
     start = 0 if length <= _REPORT_ROWS else length - _FOOTER_ROWS
+    if _has_a_label(columns, start) or (not start and _ends_in_a_sum(columns)):
+        place = place or Place(range(length))
+        _check_ends(_top(columns, place), 0, columns, start, place, bad_rows)
+
+
+def may_end_in_totals(table: Any) -> bool:
+    """Tell quickly whether some last rows have a label that totals might."""
+    columns = list(map(_cells, _watched(table)))
+    labels = itertools.chain.from_iterable(columns[:_LABEL_COLUMNS])
+    return any(_is_label(cell) or not cell.strip() for cell in labels)
+
+
+def refusing_totals(pieces: Iterable[_Piece], bad_rows: BadRows) -> Iterator[_Piece]:
+    """Yield the parts of one table, all with the same columns, and refuse totals that end it."""
+    held: _Piece | None = None
+    top, above, bad_rows = None, np.zeros((3, 1)), bad_rows.in_turn()
+    with failing_last(pieces) as readable:
+        for piece in readable:
+            if held:
+                columns = _watched(held[0])
+                top, above = top or _top(columns, held[1]), above + _moments_of(columns)
+                yield held
+            held = piece
+        if held:
+            table, place = held
+            if not top:
+                check_table(table, bad_rows, place)
+            elif columns := _watched(table):
+                start = max(len(place.numbers) - _FOOTER_ROWS, 0)
+                _check_ends(top, above, columns, start, place, bad_rows)
+            yield held
+
+
+def _watched(table: Any) -> list[Any]:
+    return list(itertools.islice(_plain_columns(table), 2 * WATCHED_COLUMNS))
+
+
+def _has_a_label(columns: Sequence[Any], start: int) -> bool:
+    """Look at the first row, at text from `start` on, and for gaps at the very end."""
     labels: list[str] = []
     for column in columns[:_LABEL_COLUMNS]:
         (first,) = _cells(column[:1])
-        is_text = any(map(str.isalpha, first))
-        labels += [first, *_cells(column[start if is_text else max(length - _FOOTER_ROWS, 0) :])]
-    if not (_may_have_labels(labels) or (not start and _ends_in_a_sum(columns))):
-        return
-    place = place or Place(range(length))
-    top = Cells(place.numbers, [_cells(column[:1]) for column in columns])
+        footer = max(len(column) - _FOOTER_ROWS, 0)
+        labels += [first, *_cells(column[start if any(map(str.isalpha, first)) else footer :])]
+    return _may_have_labels(labels)
+
+
+def _top(columns: Sequence[Any], place: Place) -> Cells:
+    return Cells(place.numbers[:1], [_cells(column[:1]) for column in columns])
+
+
+def _check_ends(
+    top: Cells, earlier: Any, columns: Sequence[Any], start: int, place: Place, bad_rows: BadRows
+) -> None:
+    """Check the `top` row, and `columns` from `start` on, which follow the `earlier` moments."""
     last = Cells(place.numbers[start:], [_cells(column[start:]) for column in columns])
-    above = np.array([_figures(column[:start]) for column in columns]).T
-    Totals(range(len(columns)), place, bad_rows).check_ends(top, above, last)
+    above = earlier + _moments_of([column[:start] for column in columns])
+    has_begun = top.numbers[0] < place.numbers[0]
+    Totals(range(len(columns)), place, bad_rows).check_ends(top, above, last, has_begun)
+
+
+def _moments_of(columns: Sequence[Any]) -> NDArray[Any]:
+    return _moments(np.array([_figures(column) for column in columns], ndmin=2).T)
 
 
 @np.errstate(all="ignore")
@@ -330,6 +384,7 @@ def _cell(value: object) -> str:
 
 def _figures(column: Any) -> NDArray[Any]:
     with contextlib.suppress(TypeError, ValueError, OverflowError, NotImplementedError):
-        if len(column) and _cells(column[:1]) != ["?"]:
+        if len(column):
+            float(_cells(column[:1])[0] or 0)  # To convert a column of anything else is slow.
             return np.asarray(column).astype(np.float64).reshape(len(column))
     return np.full(len(column), np.nan)

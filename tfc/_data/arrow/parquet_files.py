@@ -1,5 +1,6 @@
 """Reading Parquet, and Arrow's own files and streams."""
 
+import functools
 import io
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tfc._data.arrow import kept
 from tfc._data.arrow.streams import Piece, Stream, index_of, pieces_of, stream_of_batches
-from tfc._data.columns import FULL_BATCH_BYTES
+from tfc._data.columns import FULL_BATCH_BYTES, BadRows, Place
 
 _LEAST_ROWS = 1 << 13
 _BUFFER_BYTES = 1 << 20
@@ -106,7 +107,7 @@ def _only(names: Collection[str], schema: pa.Schema) -> pa.Schema:
 
 
 def read_parquet(
-    file: IO[bytes], name: str, keep: Collection[str], shared: Survey | None
+    file: IO[bytes], name: str, keep: Collection[str], shared: Survey | None, bad_rows: BadRows
 ) -> Stream:
     """Open a seekable file. Its kept columns get the types that are `shared`, if any are."""
     with _reading(name, "Parquet"):
@@ -125,8 +126,11 @@ def read_parquet(
         if apart := [column for column in columns if column in far]:
             # INT96 has one unit for a whole reader.
             readers = [(_open(source, "us"), apart), *(pair for pair in readers if pair[1])]
-        batches = _batches(readers, pa.schema(map(schema.field, columns)), size, name)
-        return pieces_of(_guarded(batches, name, "Parquet"), size, name)
+        wanted = pa.schema(map(schema.field, columns))
+        batches = functools.partial(_batches, readers, wanted, size, name)
+        if bad_rows.are_kept:
+            return pieces_of(_salvaged(batches, parquet, wanted, name, bad_rows), size, name)
+        return pieces_of(_guarded(batches(None), name, "Parquet"), size, name)
 
     return Stream(schema, read, row_count=parquet.metadata.num_rows, labels=index_of(schema))
 
@@ -134,7 +138,11 @@ def read_parquet(
 def _open(source: Any, unit: str = "ns") -> pq.ParquetFile:
     """With these options a row group is read piece by piece, however large it is."""
     return pq.ParquetFile(
-        source, buffer_size=_BUFFER_BYTES, pre_buffer=False, coerce_int96_timestamp_unit=unit
+        source,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=unit,
+        page_checksum_verification=True,
     )
 
 
@@ -144,14 +152,46 @@ def _schema(source: Any, far: Collection[str]) -> pa.Schema:
     return pa.schema([cut if cut.name in far else f for f, cut in pairs], schema.metadata)
 
 
+def _salvaged(
+    batches: Callable[[list[int]], Iterator[pa.RecordBatch]],
+    parquet: pq.ParquetFile,
+    wanted: pa.Schema,
+    name: str,
+    bad_rows: BadRows,
+) -> Iterator[pa.RecordBatch]:
+    """Yield each row group, with nulls for the rest of a damaged one, whose size is known."""
+    nullable = pa.schema([field.with_nullable(True) for field in wanted])
+    done = stop = 0
+    for group in range(parquet.num_row_groups):
+        stop += parquet.metadata.row_group(group).num_rows
+        try:
+            for batch in batches([group]):
+                done += len(batch)
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=nullable)
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):
+                raise  # It is the disk's, or the store's.
+            damage = ValueError(f"its row group is damaged: {error}")
+            while rows := range(done, stop)[:_LEAST_ROWS]:
+                for row in rows:
+                    bad_rows.refuse(Place(range(row, row + 1), name), damage)
+                done = rows.stop
+                nulls = [pa.nulls(len(rows), field.type) for field in wanted]
+                yield pa.RecordBatch.from_arrays(nulls, schema=nullable)
+
+
 def _batches(
-    readers: Sequence[tuple[pq.ParquetFile, list[str]]], wanted: pa.Schema, size: int, file: str
+    readers: Sequence[tuple[pq.ParquetFile, list[str]]],
+    wanted: pa.Schema,
+    size: int,
+    file: str,
+    chosen: list[int] | None,
 ) -> Iterator[pa.RecordBatch]:
     metadata = readers[0][0].metadata
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    groups = map(metadata.row_group, chosen or range(metadata.num_row_groups))
     row_bytes = max((g.total_byte_size // (g.num_rows or 1) for g in groups), default=0)
     count = max(min(size * -(-_LEAST_ROWS // size), FULL_BATCH_BYTES // (row_bytes + 1)), 1)
-    reads = [r.iter_batches(count, columns=names, use_threads=False) for r, names in readers]
+    reads = [r.iter_batches(count, chosen, names, use_threads=False) for r, names in readers]
     for pieces in zip(*reads, strict=True):
         if pieces[0].schema.equals(wanted):
             yield pieces[0]

@@ -3,22 +3,24 @@
 Lines are read in batches, in bounded memory, without waiting on a slow writer.
 """
 
+import contextlib
 import functools
 import io
 import itertools
 import select
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, TypeAlias, cast
 
 from tfc._data import json_results, json_text, json_values
-from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, BadRows, Chunk, Place
+from tfc._data.columns import FULL_BATCH_BYTES, MAX_LINE_BYTES, BadRows, Chunk, Place, failing_last
 from tfc._data.files.destination import Writer, write_lines
 from tfc._data.files.sources import Source
 from tfc._data.parts import Part, cause_of
 from tfc._data.scoring import FEW_ROWS, Scorer, in_whole_runs
 from tfc._data.selection import ERROR_COLUMN, Selection
-from tfc._data.totals import WATCHED_COLUMNS
+from tfc._data.totals import WATCHED_COLUMNS, may_end_in_totals, refusing_totals
 from tfc._formats.description import TensorSpec
 from tfc._formats.problems import REFUSALS, restated
 
@@ -31,6 +33,7 @@ _PATIENCE = 0.01
 """The seconds of silence after which a batch runs before it is full."""
 _BATCHES_A_BLOCK = 8
 """Threads that take turns with the GIL after each small batch spend much of their time so."""
+_FOOTER_LINES = 4
 _ONE_A_LINE = ". Each row is one whole JSON value, and ends with a line feed."
 
 
@@ -41,6 +44,7 @@ class LineReader:
         self, selection: Selection, source: Source, batch_size: int | None, bad_rows: BadRows
     ) -> None:
         self._selection, self._batch_size, self._bad_rows = selection, batch_size, bad_rows
+        self._source = source
         self._name = None if source.where is None else source.name
         self._size = in_whole_runs(batch_size or FEW_ROWS, selection.open_inputs().values())
         self._bindings = functools.lru_cache(maxsize=64)(selection.bind_keys)
@@ -48,10 +52,33 @@ class LineReader:
         likely = selection.likely_names() if source.partitions else ()
         self._partitions = {key: text for key, text in source.partitions if key in likely}
 
-    def blocks(self, file: IO[bytes]) -> Iterator[Iterator[Part]]:
+    def blocks(self, file: IO[bytes], checks_totals: bool) -> Iterator[Iterator[Part]]:
         """Read some lines at each step. They are parsed as they run, since objects are larger."""
         size = self._size * _BATCHES_A_BLOCK
-        return map(self._parts, read_batches(file, size, self._name, self._bad_rows))
+        batches = read_batches(self._source.unpacked(file), size, self._name, self._bad_rows)
+        return map(
+            self._parts, self._refusing_totals(batches, file, size) if checks_totals else batches
+        )
+
+    def _refusing_totals(
+        self, batches: Iterator[list[_Line]], file: IO[bytes], size: int
+    ) -> Iterator[list[_Line]]:
+        """Yield `batches`. If the last lines have a label, read the file again to add it up."""
+        last = None
+        with failing_last(batches) as readable:
+            for batch in readable:
+                if last:
+                    yield last
+                last = batch
+            if not last:
+                return
+            short = [line for line in last[-_FOOTER_LINES:] if len(line[1]) < json_text.LONG_BYTES]
+            if may_end_in_totals(footer := _columns(short)):
+                file.seek(0)
+                again = read_batches(self._source.unpacked(file), size, bad_rows=BadRows(True))
+                tables = ((_columns(some, [*footer]), _place(some, self._name)) for some in again)
+                deque(refusing_totals(tables, self._bad_rows), 0)
+            yield last
 
     def _parts(self, lines: list[_Line]) -> Iterator[Part]:
         for start in range(0, len(lines), self._size):
@@ -76,7 +103,7 @@ class LineReader:
     def _chunks(self, lines: list[_Line]) -> Iterator[tuple[tuple[str, ...] | None, Chunk]]:
         """Yield each run of rows with its keys. A line that is no row has None, or raises."""
         while lines:
-            place = Place([number for number, _ in lines], self._name, "line")
+            place = _place(lines, self._name)
             texts, rows, failure = [text for _, text in lines], [], None
             is_long = max(map(len, texts)) > json_text.LONG_BYTES
             parse = self._parse
@@ -206,10 +233,29 @@ def _has_more(file: IO[bytes]) -> bool:
 def columns_in(text: bytes, name: str) -> tuple[dict[str, list[Any]], Place]:
     """Return the first keys of a whole file as a table, to look for totals in."""
     lines = _numbered(text.split(b"\n"), 1)
-    rows = list(json_text.parse_each([line for _, line in lines]))
-    keys = rows[0] if rows and set(map(type, rows)) == {dict} else ()
-    table = {key: [row.get(key) for row in rows] for key in [*keys][: 2 * WATCHED_COLUMNS]}
-    return table, Place([number for number, _ in lines], name, "line")
+    return _columns(lines), _place(lines, name)
+
+
+def _columns(lines: list[_Line], keys: Sequence[str] = ()) -> dict[str, list[Any]]:
+    """Return `keys`, or those of the first row. A line that is no object has no values."""
+    texts = [text for _, text in lines]
+    try:
+        values = list(json_text.parse_each(texts))
+    except ValueError:
+        values = list(map(_if_json, texts))
+    rows = [value if type(value) is dict else {} for value in values]
+    keys = keys or [*next(filter(None, rows), ())][: 2 * WATCHED_COLUMNS]
+    return {key: [row.get(key) for row in rows] for key in keys}
+
+
+def _if_json(text: bytes) -> Any:
+    with contextlib.suppress(ValueError):
+        return json_text.parse(text)
+    return None
+
+
+def _place(lines: list[_Line], name: str | None) -> Place:
+    return Place([number for number, _ in lines], name, "line")
 
 
 class LineWriter(Writer):

@@ -10,7 +10,7 @@ from tfc._data.files import FileOptions, json_lines
 from tfc._data.files.sources import Opener, Source, in_turn, on_disk, seekable
 from tfc._data.parts import Part
 from tfc._data.selection import Selection
-from tfc._data.totals import check_table
+from tfc._data.totals import check_table, refusing_totals
 from tfc._formats.problems import REFUSALS, restated
 from tfc._formats.stores import Remote
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _REPORT_BYTES = 1 << 20
 """A file up to this size may be a report that was saved in a format for programs."""
+_MOST_REPORTS = 32
+"""More files than this are a program's shards, which are not worth reading twice."""
 _FILES_A_BATCH = 64
 
 
@@ -41,7 +43,8 @@ def open_reader(
     files, turns = _Files(groups, selection, options), in_turn(sources)
     first = files.reader(*next(turns), stack)
     if len(sources) == 1:
-        return first
+        may_have_gaps = selection.keeps_bad_rows
+        return first._replace(kept_fields=_nullable(first.kept_fields)) if may_have_gaps else first
 
     def later_blocks() -> Iterator[Iterator[Part]]:
         with closing(turns):
@@ -49,8 +52,12 @@ def open_reader(
                 with ExitStack() as opened:
                     yield from files.reader(source, open_file, opened).blocks
 
-    fields = first.kept_fields and [field.with_nullable(True) for field in first.kept_fields]
-    return Reader(itertools.chain(first.blocks, later_blocks()), fields, files.row_count)
+    blocks = itertools.chain(first.blocks, later_blocks())
+    return Reader(blocks, _nullable(first.kept_fields), files.row_count)
+
+
+def _nullable(fields: list[Any] | None) -> list[Any] | None:
+    return fields and [field.with_nullable(True) for field in fields]
 
 
 def _whole_files(sources: Sequence[Source], selection: Selection, size: int | None) -> Reader:
@@ -71,7 +78,8 @@ class _Files:
         self, groups: Sequence[Sequence[Source]], selection: Selection, options: FileOptions
     ) -> None:
         self._selection, self._options = selection, options
-        self._are_many = sum(map(len, groups)) > 1
+        self._count = sum(map(len, groups))
+        self._first_header: tuple[str, set[str]] | None = None
         self._features: dict[str, Any] = {}
         surveys = list(map(self._survey, groups))
         self._surveys = {
@@ -94,40 +102,57 @@ class _Files:
         selection, size = self._selection, self._options.batch_size
         source = source._replace(kind=source.format_in(file := open_file(stack)))
         bad_rows = BadRows(selection.keeps_bad_rows)
-        if source.is_named and not self._options.allow_totals:
-            self._check_report(source, file, bad_rows, stack)
+        # Holding rows back, to know which is the last, would keep a pipe's writer waiting.
+        checks_totals = not self._options.allow_totals and source.size is not None
+        if checks_totals and (source.is_named or self._count <= _MOST_REPORTS):
+            checks_totals = not self._check_report(source, file, bad_rows, stack)
         if source.kind == "jsonl":
             lines = json_lines.LineReader(selection, source, size, bad_rows)
-            return Reader(lines.blocks(source.unpacked(file)))
-        stream = self._stream(source, file, bad_rows, stack).in_partition(dict(source.partitions))
+            return Reader(lines.blocks(file, checks_totals))
+        stream = self._stream(source, file, bad_rows, stack)
+        if checks_totals and source.kind in ("parquet", "arrow"):
+            read = stream.read
+            stream = stream._replace(read=lambda *asked: refusing_totals(read(*asked), bad_rows))
+        stream = stream.in_partition(dict(source.partitions))
         try:
             scorer, chunks = stream.bound(selection, size, bad_rows)
         except REFUSALS as error:
-            raise restated(error, f"{source.name}: " if self._are_many else "") from None
+            raise restated(error, f"{source.name}: " if self._count > 1 else "") from None
+        if source.kind != "tfrecord":
+            self._check_header(source.name, set(selection.needed(scorer.bindings)))
         return Reader(map(scorer.parts, chunks), stream.fields(selection.keep), stream.row_count)
+
+    def _check_header(self, name: str, used: set[str]) -> None:
+        """Refuse a file that lacks a column which another feeds, or it would take the default."""
+        first, wanted = self._first_header = self._first_header or (name, used)
+        if column := min(used ^ wanted, default=None):
+            has, lacks = (name, first) if column in used else (first, name)
+            raise ValueError(
+                f"{lacks} has no column {column!r}, which {has} feeds to the model. "
+                "If its rows are meant to take the default, score it by itself."
+            )
 
     def _check_report(
         self, source: Source, file: IO[bytes], bad_rows: BadRows, stack: ExitStack
-    ) -> None:
-        """Refuse a row of totals in a small file, as it would be in the same table in memory."""
-        if source.kind not in ("jsonl", "parquet", "arrow"):
-            return
-        if source.size is None or source.size > _REPORT_BYTES:
-            return
+    ) -> bool:
+        """Refuse totals in a small file, as in a table in memory. Tell whether it could be done."""
+        if source.kind not in ("jsonl", "parquet", "arrow") or (source.size or 0) > _REPORT_BYTES:
+            return False
         place: Place | None
         try:
             if len(data := source.unpacked(file).read(_REPORT_BYTES + 1)) > _REPORT_BYTES:
-                return
+                return False
             if source.kind == "jsonl":
                 table, place = json_lines.columns_in(data, source.name)
             else:
                 file.seek(0)
-                table, place = self._stream(source, file, bad_rows, stack).first_columns()
+                table, place = self._stream(source, file, BadRows(), stack).first_columns()
         except ValueError:  # What cannot be read is reported when its turn comes.
-            return
+            return False
         finally:
             file.seek(0)
         check_table(table, bad_rows, place)
+        return place is not None
 
     def _stream(
         self, source: Source, file: IO[bytes], bad_rows: BadRows, stack: ExitStack
@@ -143,7 +168,8 @@ class _Files:
         file = source.unpacked(file)
         if source.kind == "parquet":
             survey = self._surveys.get(name)
-            return parquet_files.read_parquet(seekable(file, stack), name, selection.keep, survey)
+            file = seekable(file, stack)
+            return parquet_files.read_parquet(file, name, selection.keep, survey, bad_rows)
         if source.kind == "arrow":
             return parquet_files.read_arrow(seekable(file, stack) if source.codec else file, name)
         return csv_files.read_csv(file, name, selection.likely_names(), self._options, bad_rows)
