@@ -186,6 +186,20 @@ def test_rows_that_affect_each_other_run_together(tmp_path):
     assert_close(answer(engine_of(original), inputs), [original(inputs)["y"]])
 
 
+@pytest.mark.parametrize("measure", ["rows", "total"])
+def test_a_check_of_the_whole_batch_is_not_made_row_by_row(tmp_path, measure):
+    graph = tfc.Graph()
+    ops, x = graph.ops, graph.ops.Placeholder(tfc.float32, [None, 8, 8, 1])
+    y = ops.Conv2D(x, np.ones((1, 1, 1, 1), f32), [1] * 4, "SAME")
+    rows, total = ops.Unpack(ops.Shape(y), 4)[0], ops.Mean(ops.Sum(y, [0]), [0, 1, 2])
+    is_few = ops.Less(rows, 3) if measure == "rows" else ops.Less(total, f32(3))
+    y = ops.Conv2D(y, random(1, 1, 1, 2), [1] * 4, "SAME", control_inputs=[ops.Assert(is_few, [0])])
+    fast = forced(model_of(tmp_path, graph, {"x": x}, {"y": y}), ["OpenVINO"])
+    assert fast(np.ones((2, 8, 8, 1)))["y"].shape == (2, 8, 8, 2)
+    with pytest.raises(tfc.errors.InvalidArgumentError, match="assertion failed"):
+        fast(np.ones((3, 8, 8, 1)))
+
+
 def test_a_graph_cannot_name_a_region_that_does_not_exist():
     openvino.runtime()
     body = Body()

@@ -109,9 +109,11 @@ static bool feed(Run *run, ov_infer_request_t *request, int index, int64_t row)
     for (int axis = 0; axis < shape.rank; axis++)
         dims[axis] = lib.TF_Dim(input, axis) / (axis ? 1 : run->rows);
     ov_tensor_t *view;
-    if (!succeeded(run, calls.ov_tensor_create_from_host_ptr(openvino_type(type), shape, data, &view)))
+    ov_status_e code =
+        calls.ov_tensor_create_from_host_ptr(openvino_type(type), shape, data, &view);
+    if (!succeeded(run, code))
         return false;
-    ov_status_e code = calls.ov_infer_request_set_input_tensor_by_index(request, index, view);
+    code = calls.ov_infer_request_set_input_tensor_by_index(request, index, view);
     calls.ov_tensor_free(view);
     return succeeded(run, code);
 }
@@ -242,7 +244,8 @@ void register_kernel(TF_Status *status)
         op, calls.TF_ShapeInferenceContextSetUnknownShape);
     calls.TF_RegisterOpDefinition(op, status);
     if (is_ok(status)) {
-        TF_KernelBuilder *kernel = calls.TF_NewKernelBuilder(OP, "CPU", create, compute, release_region);
+        TF_KernelBuilder *kernel =
+            calls.TF_NewKernelBuilder(OP, "CPU", create, compute, release_region);
         calls.TF_RegisterKernelBuilder(OP, kernel, status);
     }
 }

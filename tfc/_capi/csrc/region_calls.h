@@ -1,4 +1,4 @@
-/* Declarations from OpenVINO's C API and TensorFlow's kernel API, which are bound only on demand. */
+/* Declarations from OpenVINO's C API and TensorFlow's kernel API, which are bound on demand. */
 
 typedef struct ov_core ov_core_t;
 typedef struct ov_model ov_model_t;

@@ -4,6 +4,7 @@
 and `moving.py`. Its TensorFlow reader is not used, as that would decide what each op means.
 """
 
+import contextlib
 import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ from tfc._optimize.ir.writing import infer_shapes
 from tfc._optimize.passes.spill_weights import spill_weights
 from tfc._runtime.session import Config
 
+_NOTHING = "it has no convolution or product that OpenVINO can take"
 _LARGE_TABLE = 2**20
 """TensorFlow looks rows up as quickly, and needs no copy of the table."""
 _LEAST_REUSE = 20
@@ -63,9 +65,8 @@ class OpenVino(Compiler):
         return self if has_it else dataclasses.replace(self, precision=None)
 
     def check_worth_trying(self, body: Body, samples: Sequence[Shapes]) -> None:
-        if self.is_rough and "BF16" not in _runtime().capabilities:
+        if "BF16" not in _runtime().capabilities and self.is_rough:
             raise UnsupportedError("this processor has no bfloat16")
-        _runtime()
 
     def under(self, config: Config) -> Self:
         wanted = protos.parse("ConfigProto", config.to_proto()).intra_op_parallelism_threads
@@ -128,9 +129,6 @@ class OpenVino(Compiler):
         return rewritten(body, spill_weights)
 
 
-_NOTHING = "it has no convolution or product that OpenVINO can take"
-
-
 def _runtime() -> openvino.Runtime:
     try:
         return openvino.runtime()
@@ -158,15 +156,9 @@ def _network_of(region: Body) -> tuple[Network, bool]:
     shape_of = infer_shapes(region)
     shapes = [shape_of(Ref(name)) or () for name in region.arguments]
     if all(shape[:1] == (None,) and None not in shape[1:] for shape in shapes):
-        network = lower(region, shape_of, for_one_row=True)
-        if network.products >= _LEAST_REUSE * network.weights_read and _has_separate_rows(region):
-            return network, True
+        with contextlib.suppress(UnsupportedError):
+            check_rows_are_separate(region)
+            network = lower(region, shape_of, for_one_row=True)
+            if network.products >= _LEAST_REUSE * network.weights_read:
+                return network, True
     return lower(region, shape_of), False
-
-
-def _has_separate_rows(region: Body) -> bool:
-    try:
-        check_rows_are_separate(region)
-    except UnsupportedError:
-        return False
-    return True
