@@ -295,7 +295,7 @@ class Network:
 
     def digest(self) -> str:
         """Return a hash of all that `write` writes."""
-        digest = hashlib.sha256(repr([*self._layers]).encode())
+        digest = hashlib.sha256(self._xml())
         for array in self._arrays:  # One that is only transposed needs no copy for this.
             digest.update(repr(order := np.argsort(array.strides, kind="stable")[::-1]).encode())
             digest.update(np.ascontiguousarray(array.transpose(order)).data)
