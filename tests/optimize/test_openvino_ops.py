@@ -60,6 +60,9 @@ def elementwise(ops, a, b, ids):
         yield op, lambda op=op: getattr(ops, op)(a, b)
     yield "Pow", lambda: [ops.Pow(a, f32(2)), ops.Pow(a, f32(3))]
     yield "by constants", lambda: [a / f32(3), f32(3) / b, a * random(4), random(6, 1) - a]
+    for band in ((-1, 0), (0, -1)):
+        triangles = lambda b=band: [ops.MatrixBandPart(x, *b) for x in (a, ops.Less(a, f32(0)))]  # noqa: E731
+        yield f"MatrixBandPart {band}", triangles
     yield "a tiny shift", lambda: (f32(1) - a) + f32(1e-9)
     yield "a large shift", lambda: ((a + f32(1e7)) - f32(1e7)) * f32(3)
     yield "two scales", lambda: (a * f32(1e-25)) * f32(1e-20) * f32(1e30)
@@ -102,6 +105,7 @@ def integers(ops, a, b, ids):
     yield "Max", lambda: ops.Max(ids, 0)
     yield "FloorDiv", lambda: [ops.FloorDiv(ids * 21 - 42, np.int64(n)) for n in (3, 7, 21)]
     yield "of large ones", lambda: ops.FloorDiv(ids * 2**18 - 1, np.int64([2**18, 3, 1023, 49]))
+    yield "Cumsum", lambda: [ops.Cumsum(ids, 0), ops.Cumsum(ids, -1, exclusive=True, reverse=True)]
     yield "FloorMod", lambda: ops.FloorMod(ids - 2, np.int64(3))
     yield "Prod", lambda: ops.Prod(ops.Shape(a), 0)
     yield "Range", lambda: [ops.Range(0, ops.Unpack(ops.Shape(a), 4)[1], n) for n in (1, 4)]

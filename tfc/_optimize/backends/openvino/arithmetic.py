@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfc._optimize.backends.openvino.network import (
+    ARRAY_TYPES,
     BOOLEAN,
     ELEMENTS,
     EXACT,
@@ -16,6 +17,7 @@ from tfc._optimize.backends.openvino.network import (
     LARGEST,
     LONGEST,
     Network,
+    Port,
     Value,
     need,
 )
@@ -420,6 +422,36 @@ def _sum_of_axes(net: Network, node: Node, x: Value, axes: Value) -> Value:
     factor = _SLACK * (count_along(x, along) if node.op == "Sum" else 1)
     low, high = min(x.low, 0) * factor, max(x.high, 0) * factor
     return _reduced(net, f"Reduce{node.op}", x, along, node["keep_dims"], low, high)
+
+
+@rule("Cumsum")
+def _running_sum(net: Network, node: Node, x: Value, axis: Value) -> Value:
+    """Take integers, of which masks and positions are made. Summed as floats, none can wrap."""
+    need(x.kind == INTEGER and axis.rank == 0)
+    _make_exact(net, x)
+    floats, (along,) = _converted(net, x, FLOAT), axes_of(x, axis)
+    port = net.layer("CumSum", floats, along, exclusive=node["exclusive"], reverse=node["reverse"])
+    count = count_along(x, [along])
+    sums = Value.of(port, FLOAT, x.shape, min(x.low, 0) * count, max(x.high, 0) * count)
+    net.require_within(sums, EXACT)
+    return _converted(net, sums, INTEGER)
+
+
+@rule("MatrixBandPart")
+def _band(net: Network, node: Node, x: Value, below: Value, above: Value) -> Value:
+    """Take the triangles, of which causal masks are made."""
+    need(x.rank >= 2 and (below.array.tolist(), above.array.tolist()) in [(-1, 0), (0, -1)])
+
+    def places(axis: int) -> Port:
+        net.require_within(size := net.size_of(x, axis), EXACT)
+        return net.layer("Range", 0, net.layer("Squeeze", size, [0]), 1, output_type=INTEGER)
+
+    op = "GreaterEqual" if below.array else "LessEqual"
+    port = net.layer(op, net.layer("Unsqueeze", places(-2), [1]), places(-1))
+    is_kept = Value.of(port, BOOLEAN, x.shape[-2:], 0, 1)
+    if x.kind == BOOLEAN:
+        return _compared(net, "LogicalAnd", is_kept, x)
+    return _select(net, is_kept, x, Value.constant(ARRAY_TYPES[x.kind](0)))
 
 
 @rule("Prod")
