@@ -177,6 +177,21 @@ def test_bytes_enter_a_region_but_wrap_around_outside_it(tmp_path):
     assert_close(answer(engine, inputs), [original(inputs)["y"]])
 
 
+def test_whole_quotients_and_large_integers_stay_exact(tmp_path):
+    graph = tfc.Graph()
+    ops, x = graph.ops, graph.ops.Placeholder(tfc.float32, [None, 4])
+    y = ops.MatMul(x, np.eye(4, dtype=f32))
+    outputs = {
+        "cast": ops.Cast(y / x, np.int32),
+        "floor": ops.Floor(y * f32(3) / x),
+        "padded": ops.PadV2(ops.Cast(ops.Less(y, x), np.int32), [[0, 0], [1, 0]], 123456789),
+    }
+    original = model_of(tmp_path, graph, {"x": x}, outputs)
+    inputs = {"x": np.arange(1, 101, dtype=f32).reshape(-1, 4)}
+    results = answer(engine_of(original), inputs)
+    assert [y.tolist() for y in results] == [original(inputs)[key].tolist() for key in outputs]
+
+
 def test_rows_that_affect_each_other_run_together(tmp_path):
     graph = tfc.Graph()
     x = graph.ops.Placeholder(tfc.float32, [None, 8, 8, 3])

@@ -35,6 +35,14 @@ _LARGE_TABLE = 2**20
 """TensorFlow looks rows up as quickly, and needs no copy of the table."""
 _LEAST_REUSE = 20
 """If one row uses each weight this often, more rows at once would be no faster."""
+_STEPS = frozenset(
+    """
+    Bucketize Cast Ceil Equal Floor FloorDiv FloorMod Greater GreaterEqual Less LessEqual NotEqual
+    Rint Round Sign
+    """.split()  # noqa: SIM905
+)
+"""A change in the last place of an operand can make the results of these jump."""
+_BLURRING = PRODUCTS | {"Shape", "Sigmoid", "Softmax", "Tanh"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +101,7 @@ class OpenVino(Compiler):
         It would gain nothing, and may well compute with infinities, as buckets of positions do.
         """
         able = {name for name in lowerable(body, shape_of) if self.supports(body, body.nodes[name])}
-        able -= _made_of_floats(body)
+        able -= _made_of_floats(body) | _exact_quotients(body)
         readers = defaultdict(list)
         for name in able:
             for source in body.nodes[name].sources if body.nodes[name].op != "Shape" else ():
@@ -145,6 +153,17 @@ def _made_of_floats(body: Body) -> set[str]:
         if is_derived and node.op != "Shape" and {*node.dtypes} <= {int32, int64}:
             found.add(name)
     return found
+
+
+def _exact_quotients(body: Body) -> set[str]:
+    """Return the divisions that lead to a step. By OpenVINO's inverse, 41 / 41 is below 1."""
+
+    def sources(name: str) -> list[str]:
+        node = body.nodes[name]
+        return [] if node.op in _BLURRING else [ref.node for ref in node.inputs]
+
+    steps = [name for name, node in body.nodes.items() if node.op in _STEPS or node.functions]
+    return {name for name in reach(steps, sources) if body.nodes[name].op == "RealDiv"}
 
 
 def _network_of(region: Body) -> tuple[Network, bool]:

@@ -238,6 +238,7 @@ def _pad(net: Network, node: Node, x: Value, margins: Value, *filling: Value) ->
     if node.op != "MirrorPad":
         (element,) = filling or [Value.constant(ARRAY_TYPES[x.kind](0))]
         need(element.array.shape == ())
+        need(x.kind != INTEGER or element.magnitude <= EXACT)  # OpenVINO keeps it as a float.
         port = net.layer("Pad", *inputs, element, pad_mode="constant")
         unpadded = None if element.array else (x, margins.array)
         padded = _among([x, element], port, x.is_channels_first)
