@@ -48,6 +48,8 @@ def test_the_schema_is_the_published_one(oracle):
                         (ours.output_type, method.output_type),
                     )
         for ours, theirs in pairs:
+            if "Config" in theirs.name and "Reload" not in theirs.name:  # Text must parse whole.
+                assert set(ours.fields_by_name) == set(theirs.fields_by_name), theirs.name
             for field in ours.fields:
                 other = theirs.fields_by_number[field.number]
                 for fact in ("name", "type", "is_repeated"):

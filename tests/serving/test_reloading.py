@@ -66,6 +66,11 @@ def test_a_policy_is_in_force_when_the_reload_returns(server, top, policy, numbe
     assert offset(server, "m") == offset(server, f"m/versions/{numbers[0]}") != 404
 
 
+def test_a_specific_version_that_is_absent_is_logged(server, top):
+    assert reload(server, entry("m", top / "owned", specific(1, 99))) == ("OK", "")
+    assert "lacks versions that are asked for: 99" in server.log
+
+
 def test_a_policy_follows_its_folder(server, top, models):
     folder = versions(models, top / "root/followed", *EDITIONS[:2])
     reload(server, entry("all", folder, "model_version_policy { all {} }"))

@@ -131,7 +131,8 @@ def test_workers_under_both_transports_lose_nothing_to_swaps_and_reloads(models,
     (config := tmp_path / "models.config").write_text(listing(*entries(1)))
     options = f"--config={config}", "--workers=2", "--grpc-port=0", "--batch-size=8"
     memory = []
-    # Or else each of glibc's arenas keeps a freed load or two, which would hide a small leak.
+    # The test above has glibc's defaults, with which each arena may keep a freed load or two.
+    # That is bounded, but would hide a small leak.
     env = {"MALLOC_MMAP_THRESHOLD_": MB}
     with serving({}, *options, env=env) as server, closing(Crowd(server)) as crowd:
         for number in range(2, 32):

@@ -9,7 +9,7 @@ import functools
 import math
 import os
 import time
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -225,8 +225,7 @@ class ServedModel:
     async def _choose(self, config: ModelConfig, chosen: list[Version]) -> None:
         """Fill `chosen` with the versions to serve, the default one first, loading any new ones."""
         found = await self._in_thread(config.location.versions)
-        complaint = f"{config.location.uri} holds no model and no numbered folder"
-        self._complain(None, "" if found else complaint)
+        self._complain(None, _what_is_missing(config, found))
         if not (self._settings.follows_folders or self._change or self.has_looked.is_set()):
             # The workers that this one joins will never take up what has come since they began.
             found = {n: found[n] for n in found if self._metrics.is_everywhere(self.name, n)}
@@ -387,6 +386,13 @@ class ServedModel:
 
     async def _in_thread(self, function: Callable[..., _Result], *args: Any) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._loader, function, *args)
+
+
+def _what_is_missing(config: ModelConfig, found: Collection[int]) -> str:
+    if not found:
+        return f"{config.location.uri} holds no model and no numbered folder"
+    absent = ", ".join(map(str, sorted(config.policy.pinned.difference(found))))
+    return absent and f"{config.location.uri} lacks versions that are asked for: {absent}"
 
 
 def _error_of(failure: Failure, context: str) -> Exception:

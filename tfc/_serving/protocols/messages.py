@@ -118,7 +118,16 @@ declare(
             "custom_logging_config": (3, "google.protobuf.Any"),
         },
         "LogCollectorConfig": {"type": (1, "string"), "filename_prefix": (2, "string")},
-        "SamplingConfig": {"sampling_rate": (1, "double"), "attributes": (2, "int32")},
+        "SamplingConfig": {
+            "sampling_rate": (1, "double"),
+            "attributes": (2, "int32"),
+            "per_task_sampling_configs": (3, "repeated PerTaskSamplingConfig"),
+        },
+        "PerTaskSamplingConfig": {
+            "dc": (1, "string"),
+            "task_index": (2, "int32"),
+            "sampling_rate": (3, "double"),
+        },
         # The log of requests, with which a model is warmed up.
         "PredictionLog": {
             "classify_log": (2, "oneof ClassifyLog"),
