@@ -39,7 +39,7 @@ _WORD = re.compile(r"\w+")
 _LONGEST_LABEL = 48
 _LABEL_COLUMNS = 3
 _FOOTER_ROWS = 8
-_REPORT_ROWS = 1000
+REPORT_ROWS = 1000
 """Of a longer table in memory only the ends are looked at, or the search would outlast the run."""
 _DIGITS_WITH_NO_LABEL = 5
 _DIGITS_TO_ROUND = 3
@@ -274,14 +274,14 @@ def check_table(table: Any, bad_rows: BadRows, place: Place | None = None) -> No
     columns = _watched(table)
     if len(lengths := set(map(len, columns))) != 1 or (length := lengths.pop()) < 2:
         return
-    start = 0 if length <= _REPORT_ROWS else length - _FOOTER_ROWS
+    start = 0 if length <= REPORT_ROWS else length - _FOOTER_ROWS
     if _has_a_label(columns, start) or (not start and _ends_in_a_sum(columns)):
         place = place or Place(range(length))
         _check_ends(_top(columns, place), 0, columns, start, place, bad_rows)
 
 
 def may_end_in_totals(table: Any) -> bool:
-    """Tell quickly whether some last rows have a label that totals might."""
+    """Tell quickly whether rows from the ends of a table have a label that totals might."""
     columns = list(map(_cells, _watched(table)))
     labels = itertools.chain.from_iterable(columns[:_LABEL_COLUMNS])
     return any(_is_label(cell) or not cell.strip() for cell in labels)

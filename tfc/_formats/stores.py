@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "http": "http", "https": "https"}
 # A `Path` makes one slash of the two.
 _URI = re.compile(rf"({'|'.join(_SCHEMES)}|[a-z][a-z0-9+]+(?=://))://?(.*)", re.I | re.S)
+_SETTINGS = ("AWS_", "GOOGLE_", "SSL_")
 _PATIENCE = timedelta(seconds=30)
 _CHUNK_BYTES = 1 << 20
 _ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 412: errno.ESTALE}
@@ -125,7 +126,7 @@ class Remote:
                 f"cannot reach {self} in a fork of a process that has used remote storage. "
                 "Start workers with the 'spawn' or 'forkserver' method."
             )
-        settings = frozenset(item for item in os.environ.items() if _is_setting(item[0]))
+        settings = frozenset((n, os.environ[n]) for n in os.environ if n.startswith(_SETTINGS))
         try:
             yield _store(self.root, self.user, retries, settings)
         except (BaseError, OSError, ValueError) as error:
@@ -200,10 +201,6 @@ def _entry(name: str, meta: Any) -> Entry:
 
 
 _first_process = functools.cache(os.getpid)
-
-
-def _is_setting(variable: str) -> bool:
-    return variable.startswith(("AWS_", "GOOGLE_", "SSL_"))
 
 
 @functools.lru_cache(maxsize=32)

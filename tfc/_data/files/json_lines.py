@@ -20,7 +20,7 @@ from tfc._data.files.sources import Source
 from tfc._data.parts import Part, cause_of
 from tfc._data.scoring import FEW_ROWS, Scorer, in_whole_runs
 from tfc._data.selection import ERROR_COLUMN, Selection
-from tfc._data.totals import WATCHED_COLUMNS, may_end_in_totals, refusing_totals
+from tfc._data.totals import REPORT_ROWS, WATCHED_COLUMNS, may_end_in_totals, refusing_totals
 from tfc._formats.description import TensorSpec
 from tfc._formats.problems import REFUSALS, restated
 
@@ -33,7 +33,7 @@ _PATIENCE = 0.01
 """The seconds of silence after which a batch runs before it is full."""
 _BATCHES_A_BLOCK = 8
 """Threads that take turns with the GIL after each small batch spend much of their time so."""
-_FOOTER_LINES = 4
+_FOOTER_LINES = 8
 _ONE_A_LINE = ". Each row is one whole JSON value, and ends with a line feed."
 
 
@@ -63,20 +63,19 @@ class LineReader:
     def _refusing_totals(
         self, batches: Iterator[list[_Line]], file: IO[bytes], size: int
     ) -> Iterator[list[_Line]]:
-        """Yield `batches`. If the last lines have a label, read the file again to add it up."""
-        last = None
+        """Yield `batches`. If a line at an end has a label, read the file again to add it up."""
+        first = last = None
         with failing_last(batches) as readable:
             for batch in readable:
                 if last:
                     yield last
-                last = batch
-            if not last:
+                first, last = first or batch[0], batch
+            if not (first and last):
                 return
-            short = [line for line in last[-_FOOTER_LINES:] if len(line[1]) < json_text.LONG_BYTES]
-            if may_end_in_totals(footer := _columns(short)):
+            if keys := _suspect_keys(first, last):
                 file.seek(0)
                 again = read_batches(self._source.unpacked(file), size, bad_rows=BadRows(True))
-                tables = ((_columns(some, [*footer]), _place(some, self._name)) for some in again)
+                tables = ((_columns(some, keys), _place(some, self._name)) for some in again)
                 deque(refusing_totals(tables, self._bad_rows), 0)
             yield last
 
@@ -233,7 +232,15 @@ def _has_more(file: IO[bytes]) -> bool:
 def columns_in(text: bytes, name: str) -> tuple[dict[str, list[Any]], Place]:
     """Return the first keys of a whole file as a table, to look for totals in."""
     lines = _numbered(text.split(b"\n"), 1)
-    return _columns(lines), _place(lines, name)
+    is_plain = len(lines) > REPORT_ROWS and not _suspect_keys(lines[0], lines)
+    return {} if is_plain else _columns(lines), _place(lines, name)
+
+
+def _suspect_keys(first: _Line, last: list[_Line]) -> list[str]:
+    """Return the keys to add up, if the `first` line or the end of the `last` has a label."""
+    ends = [first, *last[-_FOOTER_LINES:]]
+    table = _columns([line for line in ends if len(line[1]) < json_text.LONG_BYTES])
+    return [*table] if may_end_in_totals(table) else []
 
 
 def _columns(lines: list[_Line], keys: Sequence[str] = ()) -> dict[str, list[Any]]:
@@ -286,7 +293,8 @@ class LineWriter(Writer):
 
 def _texts(column: Any) -> list[str]:
     if isinstance(column, list):
-        return list(map(json_results.text_of, column))
+        are_integers = set(map(type, column)) == {int}  # JSON's encoder is slow to start.
+        return list(map(str if are_integers else json_results.text_of, column))
     from tfc._data.arrow.writing import json_texts
 
     return json_texts(column)
