@@ -185,6 +185,9 @@ def test_a_fixed_batch_size_loses_no_good_row(graph_signature, make, size):
     scores = signature.score(table, on_error="keep").read_all().to_pydict()
     assert scores["y"] == [5, 6, None, 7, None, 5, 6, 7, 7, 6, 5]
     assert [row for row, cause in enumerate(scores["error"]) if cause] == [2, 4]
+    assert signature.score(make({"x": [2, 1, 0]})).read_all()["y"].to_pylist() == [7, 6, 5]
+    with pytest.raises(tfc.errors.InvalidArgumentError, match="row 1: "):
+        signature.score(make({"x": [2, 9, 0]})).read_all()
 
 
 def test_a_fixed_batch_is_not_filled_if_its_rows_affect_each_other(graph_signature):

@@ -102,6 +102,7 @@ class Scorer:
         self._bad_rows = bad_rows or BadRows()
         self._has_effects = selection.runner.has_effects
         self._checks = _FIRST_CHECKS
+        self._fills = not self._has_effects
         self._rows_run = self._unnamed_refusals = 0
         self._decoder = Decoder(selection, bindings)
         self._runner, self._keep, self._shared = selection.runner, selection.keep, selection.shared
@@ -121,6 +122,7 @@ class Scorer:
 
     def batches(self, chunk: Chunk) -> Iterator[Results]:
         """Yield the results of each run. A bad row is refused before any row of its batch runs."""
+        self._fills = False  # The caller gets each run's results whole.
         chunk = self._decoding(chunk)
         size = self._size_for(chunk) if chunk.most_rows else self.size
         is_plain = self._may_be_plain and self._mixing((*self._specs,)).never_mixes()
@@ -336,11 +338,9 @@ class Scorer:
             raise RowError(batch.rows, cause) from None
 
     def _may_fill(self, stacked: Sequence[str], size: int) -> bool:
-        """Tell whether copies of good rows may stand in for bad ones in a batch of fixed `size`."""
-        if self._has_effects or not self._bad_rows.are_kept:
-            return False
+        """Tell whether copies of good rows may make up a batch of a fixed `size`."""
         has_rows = all(batch_size_of(s) in (None, size) for s in self._runner.outputs.values())
-        return has_rows and self._mixing((*stacked,), size).never_mixes()
+        return self._fills and has_rows and self._mixing((*stacked,), size).never_mixes()
 
     def _without_batch_axis(self, results: Mapping[str, Any], batch: _Batch) -> frozenset[str]:
         """Name such results by their declared shape, since a fixed size may match by chance."""
