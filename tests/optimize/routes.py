@@ -26,6 +26,7 @@ ROUTES = {
     "oneDNN": ["folded", "oneDNN", "single-threaded"],
     "row by row": ["row by row"],
     "OpenVINO": ["folded", "OpenVINO", "single-threaded"],
+    "OpenVINO, blocked": [{"name": "OpenVINO", "is_blocked": True}],
 }
 COMPILED_ROUTES = {"compiled": [], "compiled among oneDNN": ROUTES["oneDNN"]}
 

@@ -322,6 +322,11 @@ def windows(ops, a, b, ids, seed=0, count=20):
     yield from ((f"window {number}", build) for number in range(count))
 
 
+def blocked(*arguments):
+    """For the kernels that hold channels in blocks."""
+    return windows(*arguments, seed=1)
+
+
 def ordinary(shape=SHAPE, other=None):
     return [
         2 * random(*shape),
@@ -340,7 +345,7 @@ def calls_for(family, form):
         *((None, v) for v in VALUES),
         *rng.choice(VALUES, (30, 2)),
     ]
-    for pair in pairs[:: 8 if family in (integers, moving, windows) else 1]:
+    for pair in pairs[:: 8 if family in (integers, moving, windows, blocked) else 1]:
         inputs = ordinary()
         for x, value in zip(inputs, pair, strict=False):
             if value is not None:
@@ -402,7 +407,7 @@ def bodies(family, form):
             )
 
 
-FAMILIES = [elementwise, integers, moving, layers, windows, fusions]
+FAMILIES = [elementwise, integers, moving, layers, windows, blocked, fusions]
 
 
 @pytest.mark.parametrize(
@@ -413,7 +418,9 @@ def test_a_region_agrees_with_tensorflow_or_fails(family, form, monkeypatch):
     monkeypatch.setenv("TFC_COMPILED_CACHE", os.devnull)  # It would only slow these down.
     calls, faults = dict(calls_for(family, form)), {}
     for name, body in bodies(family, form):
-        engine = Plan((EveryNode("OpenVINO"),)).engine(body, kernels_alone())
+        engine = Plan((EveryNode("OpenVINO", is_blocked=family is blocked),)).engine(
+            body, kernels_alone()
+        )
         left = {operation.type for operation in engine.core.graph.operations}
         assert left <= {"Identity", "NoOp", "Placeholder", "_TfcRegion"}, name
         ours, theirs = caller(engine), caller(Engine(body, kernels_alone()))

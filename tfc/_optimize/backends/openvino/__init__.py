@@ -7,7 +7,7 @@ and `moving.py`. Its TensorFlow reader is not used, as that would decide what ea
 import contextlib
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from tfc._capi import openvino
@@ -51,6 +51,8 @@ class OpenVino(Compiler):
 
     precision: str | None = None
     """None is float32."""
+    is_blocked: bool | None = None
+    """Whether channels are held in blocks, which is faster for some nets and slower for others."""
     threads: int | None = None
     """For one run, or 0 for one on each core. It comes from the config, so no plan stores it."""
 
@@ -58,8 +60,13 @@ class OpenVino(Compiler):
     supersedes = frozenset({"folded"})
     serves_fixed_shapes = False
 
+    @classmethod
+    def candidates(cls, name: str, samples: Sequence[Shapes]) -> Mapping[str, Self]:
+        return {name: cls(name), f"{name}, blocked": cls(name, is_blocked=True)}
+
     def in_precision(self, precision: str) -> Self | None:
-        return dataclasses.replace(self, precision=precision) if precision == "bfloat16" else None
+        can = precision == "bfloat16" and not self.is_blocked
+        return dataclasses.replace(self, precision=precision) if can else None
 
     @property
     def is_rough(self) -> bool:
@@ -75,6 +82,8 @@ class OpenVino(Compiler):
     def check_worth_trying(self, body: Body, samples: Sequence[Shapes]) -> None:
         if "BF16" not in _runtime().capabilities and self.is_rough:
             raise UnsupportedError("this processor has no bfloat16")
+        if self.is_blocked and not any("Conv" in node.op for node in body.nodes.values()):
+            raise UnsupportedError("it has no convolution")
 
     def under(self, config: Config) -> Self:
         wanted = protos.parse("ConfigProto", config.to_proto()).intra_op_parallelism_threads
@@ -123,6 +132,7 @@ class OpenVino(Compiler):
         region.effects = unread(region)
         region = rewritten(region, fold_scales)
         network, by_rows = _network_of(region)
+        network.is_blocked = bool(self.is_blocked)
         found = compiled(network, self.threads or 0, self.precision, by_rows=by_rows)
         types = {
             "Tin": [region.dtype(Ref(name)) for name in region.arguments],

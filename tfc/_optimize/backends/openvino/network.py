@@ -57,6 +57,9 @@ _OPSETS = {
     **dict.fromkeys(["Gather", "Slice"], 8),
     "Interpolate": 11,
 }
+_BLOCKED_KERNELS = ",".join(
+    f"cpu:jit_{isa}{kind}" for isa in ("avx512", "avx2") for kind in ("_dw", "_1x1", "")
+)
 _ALIGNMENT = 64
 
 Shape: TypeAlias = tuple[int | None, ...]
@@ -182,6 +185,8 @@ class Network:
         self.inputs: list[Bounds] = []
         self.weights_read = self.products = 0.0
         """The weights of its layers, and the multiplications by them for the least open sizes."""
+        self.is_blocked = False
+        """Whether its convolutions ask for the kernels that hold channels in blocks."""
         self._layers: dict[_Layer, int] = {}
         self._arrays: list[NDArray[Any]] = []
         self._constants: dict[object, Port] = {}
@@ -341,6 +346,9 @@ class Network:
             names = {"id": str(number), "name": f"{op}_{number}", "type": op}
             layer = add(layers, "layer", names, version=f"opset{_OPSETS.get(op, 1)}")
             add(layer, "data", dict(attrs))
+            if self.is_blocked and op in ("Convolution", "GroupConvolution"):
+                wish = {"name": "primitives_priority", "version": "0", "value": _BLOCKED_KERNELS}
+                add(add(layer, "rt_info"), "attribute", wish)
             entries, exits = add(layer, "input"), add(layer, "output")
             for place, source in enumerate(inputs):
                 add(entries, "port", id=str(place))
