@@ -26,6 +26,7 @@ _REFLECTIONS = {package: f"{package}.ServerReflection" for package in REFLECTION
 _HINTS = {**HINTS, "example": "send serialised tf.Examples, or use Classify or Regress"}
 _WATCH_SECONDS = 0.1
 _LATE_SECONDS = 0.02  # A client's clock starts first, so it cancels a little before our deadline.
+_AGE_TIMEOUTS, _GRACE_TIMEOUTS = 2, 8  # The grace is long for the sake of a slow reload.
 _LARGEST_OPTION = 2**31 - 1
 _MOST_PENDING = 100_000
 
@@ -116,6 +117,10 @@ async def start(
         "grpc.keepalive_timeout_ms": patience,
         "grpc.http2.ping_timeout_ms": patience,
         "grpc.http2.max_pings_without_data": 0,
+        # One that does answer could keep an unread answer for ever, as grpc.aio cannot reset a
+        # call. So clients are sent on to new connections, and the old ones are closed later.
+        "grpc.max_connection_age_ms": min(_AGE_TIMEOUTS * patience, _LARGEST_OPTION),
+        "grpc.max_connection_age_grace_ms": min(_GRACE_TIMEOUTS * patience, _LARGEST_OPTION),
     }
     listener = Listener(service, defaults | dict(options))
     server = listener.server
