@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tfc._capi import native, onednn, system, threads
 from tfc._capi._declarations import ffi
@@ -124,8 +124,27 @@ class RawSession:
         return handle
 
 
+class Stop:
+    """Is requested as its ``with`` block ends, since the caller then waits for no run any more."""
+
+    def __init__(self) -> None:
+        self.is_requested = False
+        self.listeners: list[Callable[[], None]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.is_requested = True
+        for listener in self.listeners.copy():
+            listener()
+
+
 class RunExtras:
     """What one run may need beside its values: RunOptions, a trace, or a partial run's handle."""
+
+    stops: Sequence[Stop] = ()
+    """One for each caller. The run is stopped once all of them are requested."""
 
     def __init__(
         self, options: bytes = b"", *, traced: bool = False, partial_run: Pointer = ffi.NULL

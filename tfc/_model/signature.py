@@ -94,8 +94,9 @@ class Signature(CallableBase):
     async def call_async(self, /, *args: object, **inputs: object) -> dict[str, "Tensor"]:
         """Do what a call does, while the event loop goes on. Leave the inputs alone until it ends.
 
-        If the task is cancelled before its run starts, there is no run. One that has started goes
-        on to its end, or to the timeout of `with_options`, which here includes the wait for it.
+        If the task is cancelled before its run starts, there is no run. One that has started is
+        stopped if it loops, unless it writes to the model's state. The timeout of `with_options`
+        here includes the wait for a run.
         """
         if (runner := self._runner) is None:
             from tfc._model.batching.calls import off_loop

@@ -116,6 +116,13 @@ class FastCore:
             self.pooled(self.plan.stoppable())  # So that no call waits for it.
         return deadline
 
+    def stopping(
+        self, ends: Sequence[Output | Operation], timeout: float | None
+    ) -> RunExtras | None:
+        if self.work is not Work.ENDLESS:
+            return None
+        return self.extras(timeout) or self.extras(math.inf)
+
     def tracing(self, timeout: float | None) -> RunExtras:
         session = self.pooled(self.plan.stoppable()).general.core
         return session.tracing(self._timeout if timeout is None else timeout)

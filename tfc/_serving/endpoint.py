@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tfc import RaggedTensor, Signature, SparseTensor, Tensor, errors
+from tfc._capi.session import Stop
 from tfc._data.selection import features_parsed_from
 from tfc._formats import protos
 from tfc._formats.dtypes import DType, Kind, kind_of
@@ -114,13 +115,13 @@ class Endpoint:
         """Run on this thread, alone, as for warming up, with at least these `outputs`."""
         if selection := self._selection(outputs):
             return selection.result().call(inputs)
-        run = self._lenient.run if _find_misfits(self.runner, inputs) else self._alone
-        return run(inputs)
+        runner = self._lenient if _find_misfits(self.runner, inputs) else runner_of(self._alone)
+        return runner.stopped_by([Stop()]).run(inputs)  # Requests take that kind of run.
 
     async def call_async(self, inputs: Mapping[str, Any], seconds: float) -> Results:
         """Run a client's request, unless broadcasting would make up its answer.
 
-        The run is stopped soon after `seconds`, and never starts if the task is cancelled first.
+        The run is stopped soon after `seconds`, and a loop also once the task is cancelled.
         """
         if seconds <= 0:
             raise TimeoutError

@@ -31,6 +31,7 @@ _LARGEST_BODIES = 4  # The bodies under way may add up to this many of the large
 _SMALL_BYTES = 64 << 10  # No more than a connection's own buffer, so always let in.
 _SLOW_UPLOAD_SECONDS = 1
 _POLL_SECONDS = 0.02
+_UNWATCHED_SECONDS = 0.1  # Most requests are answered by then, and need no task to watch them.
 _MOST_BYTES_ON_LOOP = 256 << 10  # Milliseconds of work, beside which a change of thread is cheap.
 _BYTES_PER_ELEMENT = 16  # About what a number takes as text.
 
@@ -194,7 +195,8 @@ class Admission:
         self._version: Version | None = None
         self.number: int | None = None
         """That of its version, once that is chosen."""
-        self._is_dropped = False
+        self._dropped_for: Callable[[], Exception] | None = None
+        self._watch: asyncio.Handle | asyncio.Task[None] | None = None
         self._check_queue()
 
     def _check_queue(self) -> None:
@@ -224,23 +226,35 @@ class Admission:
                     f"the queue is full: its bodies pass {most:,} bytes"
                 )
             if time.monotonic() - since > _SLOW_UPLOAD_SECONDS:
-                slowest._drop()
+                slowest._drop(_gave_way)
             else:
                 await asyncio.sleep(_POLL_SECONDS)
                 self.check_kept()
         bodies.byte_count += byte_count - self._body_bytes
         self._body_bytes = byte_count
 
-    def _drop(self) -> None:
-        self._is_dropped = True
+    def drop_after(self, departure: Callable[[], Awaitable[None]]) -> None:
+        """End the request if its client leaves, for a transport that does not cancel its task."""
+
+        async def watch() -> None:
+            await departure()
+            self._drop(_left)
+
+        def begin() -> None:
+            self._watch = asyncio.create_task(watch())
+
+        self._watch = asyncio.get_running_loop().call_later(_UNWATCHED_SECONDS, begin)
+
+    def _drop(self, error: Callable[[], Exception]) -> None:
+        self._dropped_for = error
         self._release_body()
         if not self._exchange.timer.expired():
             self._exchange.timer.reschedule(0)
 
     def check_kept(self) -> None:
-        """Refuse a request that had to give way."""
-        if self._is_dropped:
-            raise errors.ResourceExhaustedError("the body came slowly, and others needed its room")
+        """Refuse a request that had to give way, or whose client has left."""
+        if self._dropped_for:
+            raise self._dropped_for()
 
     def version(self) -> Version:
         """Return the version that answers. The first call chooses it, and keeps it loaded."""
@@ -285,10 +299,21 @@ class Admission:
         self._body_bytes = 0
 
     def release(self) -> None:
+        if self._watch:
+            self._watch.cancel()
+            self._watch = None
         self._release_body()
         if self._version:
             self._version.requests -= 1
             self._model.requests -= 1
+
+
+def _gave_way() -> Exception:
+    return errors.ResourceExhaustedError("the body came slowly, and others needed its room")
+
+
+def _left() -> Exception:
+    return errors.CancelledError("the client left")
 
 
 def encoded_size(result: Any) -> int:

@@ -450,7 +450,11 @@ MESSAGES: dict[str, dict[str, tuple[int, str]]] = {
         "cpu_global_jit": (7, "bool"),
     },
     "ThreadPoolOptionProto": {"num_threads": (1, "int32")},
-    "RunOptions": {"trace_level": (1, "int32"), "timeout_in_ms": (2, "int64")},
+    "RunOptions": {
+        "trace_level": (1, "int32"),
+        "timeout_in_ms": (2, "int64"),
+        "inter_op_thread_pool": (3, "int32"),
+    },
     "RunMetadata": {"step_stats": (1, "StepStats")},
     "StepStats": {"dev_stats": (1, "repeated DeviceStepStats")},
     "DeviceStepStats": {"device": (1, "string"), "node_stats": (2, "repeated NodeExecStats")},

@@ -21,6 +21,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tfc._capi import native
+from tfc._capi.session import Stop
 from tfc._model.batching.calls import Call, TaskCall, ThreadCall, wake
 from tfc.errors import DeadlineExceededError, ResourceExhaustedError
 
@@ -32,6 +33,7 @@ class Job(NamedTuple):
     rows: int
     kind: Hashable
     """Equal for the jobs that may be joined."""
+    stop: Stop | None = None
 
 
 RunTogether: TypeAlias = Callable[[list[Job], float | None], Sequence[Any]]

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from tfc._capi.session import Stop
 from tfc._runtime.signature import Results, Runner
 from tfc.errors import DeadlineExceededError
 
@@ -142,14 +143,17 @@ def _new_pool() -> "Executor":
 
 async def run_off_loop(runner: Runner, inputs: Mapping[str, object]) -> Results:
     """Do `runner.run`, with a timeout that counts from now, both for the caller and for the run."""
-    run = functools.partial(_run_in_time_left, runner, inputs, time.monotonic())
-    return await off_loop(run, runner.timeout, runner.core)
+    with Stop() as stop:
+        run = functools.partial(_run_in_time_left, runner, inputs, time.monotonic(), stop)
+        return await off_loop(run, runner.timeout, runner.core)
 
 
-def _run_in_time_left(runner: Runner, inputs: Mapping[str, object], called: float) -> Results:
+def _run_in_time_left(
+    runner: Runner, inputs: Mapping[str, object], called: float, stop: Stop
+) -> Results:
     if runner.timeout is not None and (waited := time.monotonic() - called) > _BRIEF_WAIT_SECONDS:
         runner = runner.with_timeout(max(runner.timeout - waited, _BRIEF_WAIT_SECONDS))
-    return runner.run(inputs)
+    return runner.stopped_by([stop]).run(inputs)
 
 
 async def off_loop(run: Callable[[], _Result], timeout: float | None, owner: object) -> _Result:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Awaitable, Callable, Collection, Hashable, Mapping
 from typing import NamedTuple
 
+from tfc._capi.session import Stop
 from tfc._data.mixing import Mixing, mixing_of
 from tfc._data.stacking import join, row_form, split, takes_any_batch
 from tfc._formats.description import TensorSpec
@@ -38,8 +39,11 @@ class BatchedRunner(Runner):
         results: Results = self.joiner.batcher.call(self.joiner.job_of(inputs), self.timeout)
         return results
 
-    def run_async(self, inputs: Mapping[str, object]) -> Awaitable[Results]:
-        return self.joiner.batcher.call_async(self.joiner.job_of(inputs), self.timeout)
+    async def run_async(self, inputs: Mapping[str, object]) -> Results:
+        with Stop() as stop:
+            job = self.joiner.job_of(inputs, stop)
+            results: Results = await self.joiner.batcher.call_async(job, self.timeout)
+        return results
 
     def trace(self, inputs: Mapping[str, object]) -> Trace:
         return self.joiner.runner.with_timeout(self.timeout).trace(inputs)
@@ -84,7 +88,7 @@ class Joiner:
         with contextlib.suppress(*REFUSALS):  # Now, so that no call waits for the proof.
             self._runs.layout(tuple(runner.required(())))
 
-    def job_of(self, inputs: Mapping[str, object]) -> Job:
+    def job_of(self, inputs: Mapping[str, object], stop: Stop | None = None) -> Job:
         """Encode a call. One that is wrong or unusual runs alone, as it would with no batching."""
         feeds, counts = {}, set()
         kind: list[Hashable] = []
@@ -97,8 +101,8 @@ class Joiner:
                 kind += name, row_form(value) if has_batch_axis else _contents(value)
             (rows,) = counts
         except REFUSALS:
-            return Job(inputs, 1, kind=object())
-        return Job(feeds, rows, tuple(kind) if rows and layout.may_join else object())
+            return Job(inputs, 1, object(), stop)
+        return Job(feeds, rows, tuple(kind) if rows and layout.may_join else object(), stop)
 
 
 def _why_not(runner: Runner) -> str | None:
@@ -139,6 +143,8 @@ class _Runs:
 
     def __call__(self, jobs: list[Job], timeout: float | None) -> list[Results]:
         timed = self._runner if timeout is None else self._runner.with_timeout(timeout)
+        if len(stops := [job.stop for job in jobs if job.stop]) == len(jobs):
+            timed = timed.stopped_by(stops)
         if len(jobs) == 1:
             return [timed.run(jobs[0].inputs)]
         layout = self.layout(tuple(feeds := dict(jobs[0].inputs)))

@@ -33,6 +33,9 @@ GraphDefLike: TypeAlias = bytes | bytearray | memoryview | str | os.PathLike[str
 OutputLike: TypeAlias = Output | str
 OutputNames: TypeAlias = OutputLike | Iterable[OutputLike]
 
+UNLISTED = "tfc_unlisted"
+"""The scope of nodes that serve tfc's own runs, and are never saved. One node has this name."""
+
 
 class Graph(GraphBase):
     """A TensorFlow graph. It can grow at any time, also from several threads and under sessions."""
@@ -84,7 +87,14 @@ class Graph(GraphBase):
 
     def to_graph_def(self) -> bytes:
         """Return the graph as a binary GraphDef."""
-        return self._raw.to_graph_def()
+        data = self._raw.to_graph_def()
+        if not self._raw.find(UNLISTED):
+            return data
+        graph_def = protos.parse("GraphDef", data)
+        for place in reversed(range(len(graph_def.node))):
+            if _is_unlisted(graph_def.node[place].name):
+                del graph_def.node[place]
+        return protos.serialize(graph_def)
 
     @property
     def ops(self) -> "GraphOps":
@@ -96,7 +106,8 @@ class Graph(GraphBase):
     @property
     def operations(self) -> list[Operation]:
         """All the nodes, in the order in which they were added."""
-        return [operation_of(self, raw) for raw in self._raw.operations()]
+        operations = (operation_of(self, raw) for raw in self._raw.operations())
+        return [operation for operation in operations if not _is_unlisted(operation.name)]
 
     def operation(self, name: str | Operation | Output) -> Operation:
         """Return the node called `name`, or the one that gives an output, or raise ValueError."""
@@ -163,6 +174,10 @@ class Graph(GraphBase):
 
     def __repr__(self) -> str:
         return f"<tfc.Graph of {sum(1 for _ in self._raw.operations())} operations>"
+
+
+def _is_unlisted(name: str) -> bool:
+    return name.partition("/")[0] == UNLISTED
 
 
 def outputs_named(graph: Graph, names: OutputNames) -> list[Output]:

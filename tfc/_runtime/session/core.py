@@ -1,5 +1,6 @@
 """The inside of a Session: resolving the names of a run, and running it."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -29,6 +30,7 @@ from tfc._runtime.graph.operation import raw_ends, raw_graph
 from tfc._runtime.session.config import Config, is_inline, prepare_pools, run_options
 from tfc._runtime.session.ledger import Ledger, run_kind
 from tfc._runtime.session.step import Feed, ResolvedRun
+from tfc._runtime.session.stopping import Brakes
 from tfc._runtime.tensor import Tensor
 
 Name: TypeAlias = str | Output | Operation
@@ -68,6 +70,7 @@ class SessionCore:
         self.raw = self._open()
         self._unplaceable: set[str] | None = None
         self.ledger = Ledger(raw_graph(graph))
+        self._brakes = Brakes(graph, self.ledger)
         self._grouped = GroupedConvolutions(raw_graph(graph))
         self._lock = ProcessLock()
         self._named: dict[object, tuple[ResolvedRun, list[bool]]] = {}
@@ -135,7 +138,9 @@ class SessionCore:
         ends: list[Output | Operation] = [*fetches, *targets]
         targets = self._prepare(given, fetches, targets)
         unset = map(self.graph.output, self._needed_among(self.unset_variables, given, ends))
-        return ResolvedRun(self.raw, feeds, fetches, targets, self.ledger, unset=list(unset))
+        run = self.raw, feeds, fetches, targets
+        fit = functools.partial(self._brakes.fit, *run)
+        return ResolvedRun(*run, self.ledger, unset=list(unset), make_stoppable=fit)
 
     def narrowed(self, fetches: Sequence[Output]) -> "SessionCore":
         return self
@@ -191,6 +196,13 @@ class SessionCore:
 
     def extras(self, timeout: float | None) -> RunExtras | None:
         return None if timeout is None else RunExtras(run_options(self.config, timeout))
+
+    def stopping(
+        self, ends: Sequence[Output | Operation], timeout: float | None
+    ) -> RunExtras | None:
+        if not self.ledger.loops_harmlessly(run_kind([], ends)):
+            return None
+        return self.extras(timeout) or RunExtras()
 
     def tracing(self, timeout: float | None) -> RunExtras:
         return RunExtras(run_options(self.config, timeout, traced=True), traced=True)

@@ -37,6 +37,7 @@ from tfc._runtime.graph.dependencies import (
 from tfc._runtime.graph.operation import raw_ends
 
 _POLL_SECONDS = 0.001
+_LOOP_OPS = frozenset({"LoopCond", "StatelessWhile", "While"})
 
 
 class RunKind(NamedTuple):
@@ -96,6 +97,10 @@ class Ledger:
     def change_by(self, run: RunKind) -> str | None:
         """Return an op by which `run` may change the session."""
         return min(self._changes_by(run), default=None)
+
+    def loops_harmlessly(self, run: RunKind) -> bool:
+        """Tell whether `run` has a loop, and would leave no change half made if it were stopped."""
+        return not _LOOP_OPS.isdisjoint(self._ops_of(run)) and not self._changes_by(run)
 
     def takes_feeds(self, run: RunKind) -> bool:
         """Tell whether `run` may write to the memory that it is fed, or leave it in the session."""

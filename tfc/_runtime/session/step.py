@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 from tfc import errors
 from tfc._capi.session import RawSession, RunExtras
@@ -13,8 +13,11 @@ from tfc._formats.problems import restated
 from tfc._formats.protos import PartialShape
 from tfc._runtime.graph import Operation, Output
 from tfc._runtime.graph.operation import raw_ends
-from tfc._runtime.session.ledger import Ledger, run_kind
+from tfc._runtime.session.ledger import Ledger, RunKind, run_kind
 from tfc._runtime.tensor import Tensor, memory
+
+StoppableRun: TypeAlias = Callable[[tuple[object, ...], RunExtras], list[Tensor] | None]
+"""Does a run so that `RunExtras.stops` can end it, or gives None if it must be done as usual."""
 
 
 class Feed(NamedTuple):
@@ -35,7 +38,7 @@ class ResolvedRun:
 
     TensorFlow refuses a tensor that is fed twice, or fed and fetched, and a partial run hangs on
     one fetched twice. Its errors do not always name a reference variable that has no value, as any
-    of `unset` may.
+    of `unset` may. The ledger is told of `noted_as` in its place, if that is given.
     """
 
     def __init__(
@@ -48,7 +51,10 @@ class ResolvedRun:
         *,
         unset: Sequence[Output] = (),
         gives_feeds_away: bool = False,
+        noted_as: RunKind | None = None,
+        make_stoppable: Callable[[], StoppableRun] | None = None,
     ) -> None:
+        self._make_stoppable = make_stoppable
         self._session, self._ledger, self._unset = session, ledger, unset
         self.feeds, self.fetches = feeds, fetches
         self._places: dict[Output, int] = {}
@@ -58,7 +64,7 @@ class ResolvedRun:
         self._is_plain = len(self._places) == len(feeds) and len(self._computed) == len(fetches)
 
         checks = tuple((feed.output.dtype, feed.shape, feed.label) for feed in feeds)
-        kind = run_kind(self._places, [*self._computed, *targets])
+        kind = noted_as or run_kind(self._places, [*self._computed, *targets])
         # An opaque result, such as a list of tensors, may hold a feed where no copy can reach it.
         gives_opaque = any(kind_of(output.dtype) is Kind.OPAQUE for output in self._computed)
         hooks = (
@@ -109,7 +115,14 @@ class ResolvedRun:
             return isinstance(error, errors.FailedPreconditionError)
         return False
 
+    @functools.cached_property
+    def _stoppable(self) -> StoppableRun | None:
+        return self._make_stoppable() if self._make_stoppable else None
+
     def _run(self, values: tuple[object, ...], extras: RunExtras | None) -> list[Tensor]:
+        stoppable = extras and extras.stops and self._stoppable
+        if extras and stoppable and (results := stoppable(values, extras)) is not None:
+            return results
         if self._is_plain:
             return extras.run(self._raw, values) if extras else self._raw.run(values)
         tensors = self.encode(values)

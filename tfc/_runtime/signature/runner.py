@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import chain
 from typing import Any, Protocol, TypeAlias
 
-from tfc._capi.session import RunExtras
+from tfc._capi.session import RunExtras, Stop
 from tfc._formats import dtypes
 from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.description.composite_inputs import Input, whole_inputs
@@ -62,6 +62,11 @@ class Core(Protocol):
 
     def extras(self, timeout: float | None) -> RunExtras | None: ...
 
+    def stopping(
+        self, ends: Sequence[Output | Operation], timeout: float | None
+    ) -> RunExtras | None:
+        """Return new extras that can take stops, or None if such a run is left to end by itself."""
+
     def tracing(self, timeout: float | None) -> RunExtras: ...
 
     def check_open(self) -> None: ...
@@ -106,6 +111,20 @@ class Runner:
         runner = copy.copy(self)
         runner.timeout, runner._extras, runner.shortcuts = timeout, self.core.extras(timeout), {}
         return runner
+
+    def stopped_by(self, stops: Sequence[Stop]) -> "Runner":
+        """Return a runner whose loops end once all of `stops` are requested."""
+        if not (stops and self._can_be_stopped):
+            return self
+        runner = copy.copy(self)
+        runner._extras, runner.shortcuts = self.core.stopping(self._ends, self.timeout), {}
+        assert runner._extras
+        runner._extras.stops = stops
+        return runner
+
+    @functools.cached_property
+    def _can_be_stopped(self) -> bool:
+        return self.core.stopping(self._ends, self.timeout) is not None
 
     def without_shape_checks(self) -> "Runner":
         """Return a runner that feeds dense values of any shape, as TensorFlow itself allows."""

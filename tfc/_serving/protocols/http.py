@@ -1,6 +1,7 @@
 """What every protocol over HTTP shares: bodies, refusals, probes and metrics."""
 
 import contextlib
+import functools
 import json
 import re
 import zlib
@@ -131,6 +132,11 @@ def match_path(pattern: re.Pattern[str], request: Request) -> dict[str, str] | N
     return (found := pattern.fullmatch(path)) and found.groupdict("")
 
 
+async def _departure(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
 async def read_body(request: Request, admission: Admission) -> bytes:
     """Return the body, uncompressed, or refuse it as soon as it is known to be too large."""
     admission.check_size(int(request.headers.get("content-length", 0)))
@@ -139,6 +145,7 @@ async def read_body(request: Request, admission: Admission) -> bytes:
         await admission.reserve(received := received + len(chunk))
         chunks.append(chunk)
     admission.version()
+    admission.drop_after(functools.partial(_departure, request))
     body = b"".join(chunks)
     # Like TensorFlow Serving, this passes over other values, such as the "UTF-8" of some clients.
     if packing := _PACKINGS.search(request.headers.get("content-encoding", "").lower()):
