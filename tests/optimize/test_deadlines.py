@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -114,13 +115,12 @@ def test_rows_that_affect_each_other_are_not_padded(cubic):
 def test_a_late_run_is_abandoned_and_such_runs_do_not_pile_up(cubic, tmp_path):
     optimized(tfc.load(cubic).default_signature, INLINE, random(2, 1)).save(tmp_path)
     with tfc.load(tmp_path) as model:
-        hurried, messages = model.default_signature.with_options(timeout=0.001), []
-        for _ in range(6):
-            with pytest.raises(DeadlineExceededError) as raised:
-                hurried(random(1800, 1))
-            messages.append(str(raised.value))
-        assert "timeout of 0.001 s" in messages[0]
-        assert "earlier runs" in messages[-1]
+        hurried = model.default_signature.with_options(timeout=0.001)
+        threads_before, large = threading.active_count(), random(1800, 1)
+        for _ in range(20):
+            with pytest.raises(DeadlineExceededError, match=r"timeout of 0\.001 s"):
+                hurried(large)
+        assert threading.active_count() - threads_before <= 9  # Four for each graph, and one idle.
         patient = hurried.with_options(timeout=600)
         with ThreadPoolExecutor(8) as threads:
             for rows, results in enumerate(threads.map(patient, map(random, range(32), [1] * 32))):
@@ -129,6 +129,34 @@ def test_a_late_run_is_abandoned_and_such_runs_do_not_pile_up(cubic, tmp_path):
             hurried(random(1800, 1))
     with pytest.raises(ValueError, match="closed"):
         patient(random(2, 1))
+
+
+def test_a_call_takes_the_plain_graph_while_an_abandoned_run_holds_openvino(cubic):
+    original, small = tfc.load(cubic).default_signature, random(2, 1)
+    fast = optimized(original, [*INLINE, "OpenVINO"], small)
+    patient, sessions = fast.with_options(timeout=600), count_sessions()
+    for _ in range(3):
+        patient(small)
+    with pytest.raises(DeadlineExceededError):
+        fast.with_options(timeout=0.001)(random(3000, 1))
+    assert_close(patient(small), original(small))
+    assert count_sessions() > sessions
+
+
+def test_a_brief_call_keeps_its_deadline_behind_a_long_run_of_openvino(cubic):
+    small = random(2, 1)
+    fast = optimized(tfc.load(cubic).default_signature, [*INLINE, "OpenVINO"], small)
+    assert not runner_of(fast).is_steady, "so no server runs it on its event loop"
+    hurried = fast.with_options(timeout=0.05)
+
+    def call_until_done(run):
+        while not run.done():
+            hurried(small)
+
+    with ThreadPoolExecutor(1) as thread:
+        long = thread.submit(fast, random(3000, 1))
+        with pytest.raises(DeadlineExceededError):
+            call_until_done(long)
 
 
 def test_a_process_forks_and_exits_under_an_abandoned_run(cubic, tmp_path):

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from time import perf_counter
+from time import monotonic, perf_counter
 from weakref import WeakValueDictionary
 
 from tfc import errors
@@ -12,7 +12,7 @@ from tfc._capi.native import pack_strings
 from tfc._capi.session import RunExtras
 from tfc._formats.dtypes import string
 from tfc._formats.locks import ProcessLock
-from tfc._optimize.deadlines import Deadline, Watch
+from tfc._optimize.deadlines import Deadline, Watch, in_turn, unless_queued
 from tfc._optimize.engine import Engine, pooled, timeout_of
 from tfc._optimize.ir import Body, UnsupportedError
 from tfc._optimize.plan import Engines, Plan
@@ -33,6 +33,11 @@ _CallShapes = tuple[tuple[int, ...], ...]
 _STOPPED = (errors.CancelledError, errors.DeadlineExceededError, errors.ResourceExhaustedError)
 _QUICK_SHARE = 0.1
 """A run that is known to take less of its timeout than this needs no watching."""
+_BRIEF_SECONDS = 0.002
+"""Where runs queue, a longer one is always watched, so that no brief one waits for it unwatched."""
+_MOST_ABANDONED = 4
+_PATIENCE_SECONDS = 0.05
+"""How long a call waits for abandoned runs to end, before it takes the plain graph."""
 _NEARLY_ALL = 0.9
 
 
@@ -55,7 +60,9 @@ class FastCore:
     ) -> None:
         self.interface, self.body, self.config = interface, plan.settled(body), config
         self.graph, self.plan, self.report = interface.graph, plan, report
-        self.engines, self.watch = engines, Watch()
+        self.engines, self.queues = engines, any(step.queues for step in plan.steps)
+        self.watch = Watch(1 if self.queues else _MOST_ABANDONED)
+        self.plain_watch = Watch(_MOST_ABANDONED)
         self.can_stop = plan == plan.stoppable() and not is_inline(config)
         self._pooled = {plan: engines} if self.can_stop else {}
         self._pooled_config = pooled(config)
@@ -69,7 +76,7 @@ class FastCore:
 
     @property
     def is_steady(self) -> bool:
-        return not self.can_stop and self.work is Work.STEADY
+        return not (self.can_stop or self.queues) and self.work is Work.STEADY
 
     def resolve(
         self, feeds: Sequence[Feed], fetches: Sequence[Output], targets: Sequence[Operation]
@@ -250,9 +257,11 @@ class _FastRun:
         if extras is not None:
             return functools.partial(self._traced, extras)
         if self._routes.has_several:
-            return self._by_shapes
-        call = self._routes.general.quickest_call(None)
-        return functools.partial(self._or_plain, call) if self._core.plan.steps else call
+            call: _Call = self._by_shapes
+        else:
+            call = self._routes.general.quickest_call(None)
+            call = functools.partial(self._or_plain, call) if self._core.plan.steps else call
+        return functools.partial(in_turn, call) if self._core.queues else call
 
     def run(self, values: _Values, extras: RunExtras | None) -> list[Tensor]:
         return self.quickest_call(extras)(values)
@@ -290,8 +299,13 @@ class _FastRun:
         call = self._calls.get(shapes) or self._call_for(shapes)
         work = self._core.work
         sizes = (shapes, *_text_sizes(tensors)) if work is Work.STEADY_FOR_TEXT else shapes
-        if self._seconds.get(sizes, math.inf) > _QUICK_SHARE * deadline.seconds:
+        seconds, queues = self._seconds.get(sizes, math.inf), self._core.queues
+        if seconds > _QUICK_SHARE * deadline.seconds or (queues and seconds > _BRIEF_SECONDS):
             call = self._watched(shapes, deadline)
+        elif queues:
+            call = functools.partial(
+                unless_queued, call, lambda feeds: self._watched(shapes, deadline)(feeds)
+            )
         start = perf_counter()
         try:
             results = call(tensors)
@@ -308,7 +322,7 @@ class _FastRun:
             return results
         seconds_used, plain = perf_counter() - start, self._pooled(Plan())
         plain.prepare()
-        return self._core.watch.run(
+        return self._core.plain_watch.run(
             plain.general.quickest_call(deadline), deadline, tensors, seconds_used
         )
 
@@ -321,4 +335,16 @@ class _FastRun:
             routes.prepare()
         can_stop = core.can_stop or routes is not self._routes
         call = run.quickest_call(deadline if can_stop else None)
-        return functools.partial(core.watch.run, call, deadline)
+        call = functools.partial(in_turn, call) if core.queues else call
+        return functools.partial(self._past_abandoned, call, deadline)
+
+    def _past_abandoned(self, call: _Call, deadline: Deadline, tensors: _Values) -> list[Tensor]:
+        """While abandoned runs hold up the route, take the plain graph, which can be stopped."""
+        core, start = self._core, monotonic()
+        if core.watch.has_room(start + min(_QUICK_SHARE * deadline.seconds, _PATIENCE_SECONDS)):
+            return core.watch.run(call, deadline, tensors, monotonic() - start)
+
+        def plainly(feeds: _Values) -> list[Tensor]:
+            return self._pooled(Plan()).general.run(feeds, deadline)
+
+        return core.plain_watch.run(plainly, deadline, tensors, monotonic() - start)

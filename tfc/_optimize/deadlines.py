@@ -16,11 +16,10 @@ from tfc._capi.session import RunExtras
 from tfc._runtime.tensor import Tensor
 from tfc.errors import DeadlineExceededError
 
-_MOST_ABANDONED = 4
-"""With this many still under way, a signature starts no further run on another thread."""
 _IDLE_SECONDS, _POLL_SECONDS = 10, 0.001
 
-_Call = Callable[[tuple[Tensor, ...]], list[Tensor]]
+_Feeds = tuple[object, ...]
+_Call = Callable[[_Feeds], list[Tensor]]
 
 
 class Deadline(RunExtras):
@@ -34,7 +33,7 @@ class Deadline(RunExtras):
 class _Job:
     """One run. Only its caller and its thread hold it, so a late result is freed at once."""
 
-    def __init__(self, call: _Call, feeds: tuple[Tensor, ...]) -> None:
+    def __init__(self, call: _Call, feeds: _Feeds) -> None:
         self.call, self.feeds = call, feeds
         self.results: list[Tensor] = []
         self.errors: list[BaseException] = []
@@ -49,20 +48,27 @@ _under_way: set[object] = set()
 
 
 class Watch:
-    """Waits for the runs of one signature. Threads may share one."""
+    """Waits for the runs of one route, and starts none while `most_abandoned` are under way."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_abandoned: int) -> None:
         self._abandoned: set[object] = set()
+        self._most_abandoned = most_abandoned
+
+    def has_room(self, end: float) -> bool:
+        """Wait until a run may start, but only up to that time of `time.monotonic`."""
+        while self._abandoned and self._is_crowded():
+            if time.monotonic() >= end:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
 
     def run(
-        self, call: _Call, deadline: Deadline, feeds: tuple[Tensor, ...], seconds_used: float = 0
+        self, call: _Call, deadline: Deadline, feeds: _Feeds, seconds_used: float = 0
     ) -> list[Tensor]:
         """Return the results of `call`, or raise DeadlineExceededError when the time is up."""
         end = time.monotonic() + deadline.seconds - seconds_used
-        while self._abandoned and self._is_crowded():
-            if time.monotonic() >= end:
-                raise _late(deadline, ", waiting for the end of earlier runs that timed out")
-            time.sleep(_POLL_SECONDS)
+        if not self.has_room(end):
+            raise _late(deadline, ", waiting for the end of earlier runs that timed out")
         _start(job := _Job(call, feeds))
         try:
             if not job.running.acquire(timeout=max(end - time.monotonic(), 0)):
@@ -77,7 +83,36 @@ class Watch:
 
     def _is_crowded(self) -> bool:
         self._abandoned -= self._abandoned - _under_way
-        return len(self._abandoned) >= _MOST_ABANDONED
+        return len(self._abandoned) >= self._most_abandoned
+
+
+_hurried: set[int] = set()
+_patient: set[int] = set()
+"""The threads in each kind of run, of kernels that serve one run at a time."""
+
+
+def unless_queued(call: _Call, otherwise: _Call, feeds: _Feeds) -> list[Tensor]:
+    """Make a brief `call` that nothing watches, unless it could have to wait for a long one."""
+    thread = threading.get_ident()
+    try:
+        _hurried.add(thread)
+        if not _patient:
+            return call(feeds)
+    finally:
+        _hurried.discard(thread)
+    return otherwise(feeds)
+
+
+def in_turn(call: _Call, feeds: _Feeds) -> list[Tensor]:
+    """Make a `call` that may be long, after the brief ones that nothing watches."""
+    thread = threading.get_ident()
+    try:
+        _patient.add(thread)
+        while _hurried:
+            time.sleep(_POLL_SECONDS)
+        return call(feeds)
+    finally:
+        _patient.discard(thread)
 
 
 def _late(deadline: Deadline, cause: str = "") -> DeadlineExceededError:
@@ -128,5 +163,5 @@ def _wait_for_runs() -> None:
         time.sleep(_POLL_SECONDS)
 
 
-os.register_at_fork(after_in_child=_idle.clear)
-os.register_at_fork(after_in_child=_under_way.clear)
+for _each in (_idle, _under_way, _hurried, _patient):
+    os.register_at_fork(after_in_child=_each.clear)

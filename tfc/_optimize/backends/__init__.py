@@ -52,6 +52,8 @@ class Backend:
     """Whether later steps build on it even if it is no faster by itself."""
     can_be_stopped: ClassVar[bool] = True
     """If not, a trace goes without it, as does a call with a timeout that may never end."""
+    queues: ClassVar[bool] = False
+    """Whether a run may have to wait for the whole of another, however long that is."""
     compiles: ClassVar[bool] = False
     """Whether it joins ops into code that computes all their results, needed or not."""
     serves_fixed_shapes: ClassVar[bool] = True

@@ -59,6 +59,7 @@ class OpenVino(Compiler):
     role = "kernels"
     supersedes = frozenset({"folded"})
     serves_fixed_shapes = False
+    queues = True
 
     @classmethod
     def candidates(cls, name: str, samples: Sequence[Shapes]) -> Mapping[str, Self]:
