@@ -134,12 +134,10 @@ def test_a_late_run_is_abandoned_and_such_runs_do_not_pile_up(cubic, tmp_path):
 def test_a_call_takes_the_plain_graph_while_an_abandoned_run_holds_openvino(cubic):
     original, small = tfc.load(cubic).default_signature, random(2, 1)
     fast = optimized(original, [*INLINE, "OpenVINO"], small)
-    patient, sessions = fast.with_options(timeout=600), count_sessions()
-    for _ in range(3):
-        patient(small)
+    sessions = count_sessions()
     with pytest.raises(DeadlineExceededError):
         fast.with_options(timeout=0.001)(random(3000, 1))
-    assert_close(patient(small), original(small))
+    assert_close(fast.with_options(timeout=600)(small), original(small))
     assert count_sessions() > sessions
 
 
