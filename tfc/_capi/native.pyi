@@ -168,5 +168,11 @@ class RawStep:
     def encode(self, values: tuple[object, ...], /) -> tuple[Any, ...]: ...
     def run(self, values: tuple[object, ...], /) -> list[Any]: ...
     def run_with(
-        self, values: tuple[object, ...], options: bytes, metadata: int, partial_run: int, /
+        self,
+        values: tuple[object, ...],
+        options: bytes,
+        metadata: int,
+        partial_run: int,
+        inline: bool,
+        /,
     ) -> list[Any]: ...

@@ -147,16 +147,24 @@ class RunExtras:
     """One for each caller. The run is stopped once all of them are requested."""
 
     def __init__(
-        self, options: bytes = b"", *, traced: bool = False, partial_run: Pointer = ffi.NULL
+        self,
+        options: bytes = b"",
+        *,
+        traced: bool = False,
+        partial_run: Pointer = ffi.NULL,
+        is_inline: bool = False,
     ) -> None:
-        self._options = options
+        """A run that `is_inline` stays on its caller's thread, and so can have no timeout."""
+        if is_inline:
+            options += protos.serialize(protos.new("RunOptions", inter_op_thread_pool=-1))
+        self._options, self._is_inline = options, is_inline
         self._metadata = new_buffer() if traced else ffi.NULL
         self._partial_run = partial_run
         handle = partial_run[0] if partial_run else ffi.NULL
         self._addresses = (address_of(self._metadata), address_of(handle))
 
     def run(self, step: native.RawStep, values: tuple[object, ...]) -> list[Any]:
-        return step.run_with(values, self._options, *self._addresses)
+        return step.run_with(values, self._options, *self._addresses, self._is_inline)
 
     def metadata(self) -> bytes:
         """Return the RunMetadata of a traced run."""

@@ -10,12 +10,14 @@ from tfc._formats import protos
 from tfc._formats.description import SignatureSpec, TensorSpec
 from tfc._formats.dtypes import Kind, kind_of, string
 from tfc._formats.graphs import PLACEHOLDERS
+from tfc._formats.protos import Message
 from tfc._formats.suggest import quoted
 from tfc._optimize.ir import Body, Node, Ref, UnsupportedError
 from tfc._optimize.ir.node import TABLES, VARIABLES, is_opaque
 from tfc._optimize.ir.reading import read_graph
 from tfc._optimize.ir.writing import reveal_weights
 from tfc._optimize.passes.simplify import inline_calls
+from tfc._optimize.work import Work, work_of
 from tfc._runtime.graph import Graph, Output
 from tfc._runtime.graph.dependencies import changes_state
 from tfc._runtime.graph.operation import raw_graph
@@ -23,6 +25,7 @@ from tfc._runtime.session.core import SessionCore
 from tfc._runtime.signature.runner import Core
 
 _LEAST_NODES_FOR_GRAPPLER = 4
+_SMALL_GRAPH_BYTES = 1 << 20  # A larger one is slow to read.
 
 
 class Interface(NamedTuple):
@@ -51,10 +54,7 @@ class Interface(NamedTuple):
 def snapshot(core: Core, interface: Interface) -> Body:
     """Return a copy as a body, or raise UnsupportedError if it would not act as the original."""
     graph_def = protos.parse("GraphDef", core.graph.to_graph_def())
-    body = read_graph(graph_def, [*map(_ref, [*interface.outputs, *interface.inputs])])
-    del body.results[len(interface.outputs) :]
-    _cut_at(body, interface.inputs)
-    body.prune()
+    body = _body_of(graph_def, interface)
     reveal_weights(body)
     if writers := sorted({node.op for node in body.all_nodes() if _has_effect(node)}):
         raise UnsupportedError(f"it may change state, with {quoted(writers)}")
@@ -66,6 +66,26 @@ def snapshot(core: Core, interface: Interface) -> Body:
     _read_state(body, core)
     if isinstance(core, SessionCore):
         _read_assets(body, core.assets.values())
+    return body
+
+
+def is_small_and_steady(graph: Graph, spec: SignatureSpec) -> bool:
+    """Tell whether calls of equal shapes take equally long, whatever the variables come to hold."""
+    if len(data := graph.to_graph_def()) > _SMALL_GRAPH_BYTES:
+        return False
+    try:
+        body = _body_of(protos.parse("GraphDef", data), Interface.of(graph, spec))
+    except UnsupportedError:
+        return False
+    body.arguments += [name for name, node in body.nodes.items() if node.op in VARIABLES | TABLES]
+    return not any(map(_has_effect, body.all_nodes())) and work_of(body) is Work.STEADY
+
+
+def _body_of(graph_def: Message, interface: Interface) -> Body:
+    body = read_graph(graph_def, [*map(_ref, [*interface.outputs, *interface.inputs])])
+    del body.results[len(interface.outputs) :]
+    _cut_at(body, interface.inputs)
+    body.prune()
     return body
 
 

@@ -26,6 +26,8 @@ from tfc._model.batching.batcher import Observer
 from tfc._model.batching.calls import off_loop, run_off_loop
 from tfc._model.batching.joiner import async_runner, batched, observe
 from tfc._model.signature import runner_of
+from tfc._optimize.snapshot import is_small_and_steady
+from tfc._runtime.session.core import SessionCore
 from tfc._runtime.signature import Results, Runner
 from tfc._runtime.tensor.memory import flat_view
 from tfc._runtime.tensor.shapes import Shape, fits
@@ -67,8 +69,8 @@ class Endpoint:
                 observe(self._shared, observer)
             except ValueError as reason:
                 log.warning("each request gets a run of its own, since %s", reason)
-        if self._shared is runner_of(self._alone) and self._shared.is_steady:
-            self._async_run = _BriefRuns(self._shared).async_run
+        if self._shared is runner_of(self._alone) and (hasty := _on_the_loop(self._shared)):
+            self._async_run = _BriefRuns(hasty).async_run
 
     @functools.cached_property
     def only_input(self) -> str:
@@ -150,11 +152,26 @@ class Endpoint:
         runner_of(self._alone).core.close()
 
 
+def _on_the_loop(runner: Runner) -> Runner | None:
+    """Return a form of `runner` that needs no other thread, if its time depends on shapes alone."""
+    if runner.is_steady:
+        return runner.with_timeout(_MOST_SECONDS_ON_LOOP)
+    if not isinstance(core := runner.core, SessionCore) or runner.can_be_stopped:
+        return None
+    # TensorFlow takes a graph that spans devices to its pool, where it might have to wait.
+    is_on_one_device = len(core.raw.devices()) == 1
+    return (
+        runner.inline()
+        if is_on_one_device and is_small_and_steady(core.graph, runner.spec)
+        else None
+    )
+
+
 class _BriefRuns:
     """Runs a steady signature right on the event loop, for shapes that have proved brief."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._hasty = runner.with_timeout(_MOST_SECONDS_ON_LOOP)
+    def __init__(self, hasty: Runner) -> None:
+        self._hasty = hasty
         self._shapes: set[Hashable] = set()
 
     def async_run(self, runner: Runner) -> _AsyncRun:
@@ -165,10 +182,14 @@ class _BriefRuns:
         if len(shapes) < len(inputs):  # The shape of a sparse value does not tell its size.
             return await run_off_loop(runner, inputs)
         if shapes in self._shapes:
+            began = time.perf_counter()
             try:
                 return self._hasty.run(inputs)
             except errors.DeadlineExceededError:  # It changes nothing, so it may be repeated.
-                self._shapes.discard(shapes)
+                pass
+            finally:
+                if time.perf_counter() - began > _MOST_SECONDS_ON_LOOP:
+                    self._shapes.discard(shapes)
         run = functools.partial(self._measured, runner, inputs, shapes)
         return await off_loop(run, runner.timeout, runner.core)
 

@@ -147,6 +147,7 @@ typedef struct {
     TF_Buffer options;
     TF_Buffer *metadata;
     const char *partial_run;
+    int is_inline; /* the options have this run stay on its caller's thread */
 } Extras;
 
 static int parse_feeds(RawStep *self, PyObject *feeds)
@@ -294,7 +295,8 @@ static int run_session(RawStep *self, TF_Tensor **feeds, TF_Tensor **results, co
     self->running++;
     Py_BEGIN_ALLOW_THREADS
     uint64_t callers_mode = float_mode();
-    if (gate->is_inline)
+    bool is_inline = gate->is_inline || extras->is_inline;
+    if (is_inline)
         set_float_mode(callers_mode | FLUSH_SUBNORMALS);
     if (extras->partial_run)
         lib.TF_SessionPRun(gate->session, extras->partial_run, self->inputs, feeds,
@@ -305,7 +307,7 @@ static int run_session(RawStep *self, TF_Tensor **feeds, TF_Tensor **results, co
                           self->inputs, feeds, self->feed_count, self->outputs, results,
                           self->fetch_count, self->targets, self->target_count, extras->metadata,
                           status);
-    if (gate->is_inline)
+    if (is_inline)
         set_float_mode(callers_mode);
     Py_END_ALLOW_THREADS
     self->running--;
@@ -358,8 +360,9 @@ static PyObject *step_run_with(RawStep *self, PyObject *args)
 {
     PyObject *values;
     Extras extras = {0};
-    if (!PyArg_ParseTuple(args, "Oy#O&O&", &values, &extras.options.data, &extras.options.length,
-                          to_pointer, &extras.metadata, to_pointer, &extras.partial_run))
+    if (!PyArg_ParseTuple(args, "Oy#O&O&p", &values, &extras.options.data, &extras.options.length,
+                          to_pointer, &extras.metadata, to_pointer, &extras.partial_run,
+                          &extras.is_inline))
         return NULL;
     return run_step(self, values, &extras);
 }

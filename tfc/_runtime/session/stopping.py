@@ -28,7 +28,7 @@ from tfc._runtime.tensor import Tensor
 
 _QUEUES = 40  # More than the threads that run the calls of tasks.
 _PLACED = {"name": f"{UNLISTED}/node", "device": "/device:CPU:0"}
-_CALLERS_THREAD = _CONTROL = -1
+_CONTROL = -1
 _NEWEST_PRODUCER = 2**31 - 1  # A graph takes the lowest version of all that it imports.
 
 
@@ -58,11 +58,10 @@ class _Queues:
                 ops.QueueSizeV2(queue, **_PLACED).operation,
             )
         )
-        options = protos.new("RunOptions", inter_op_thread_pool=_CALLERS_THREAD)
-        self._here = RunExtras(protos.serialize(options))
+        self._here = RunExtras(is_inline=True)
         self._graph = graph
         self._ends: dict[Hashable, tuple[list[Output], list[Operation]]] = {}
-        self._free = [*range(_QUEUES)]
+        self._free: list[int] = [*range(_QUEUES)]
 
     def ends(
         self, fed: Sequence[Output], fetches: Sequence[Output], targets: Sequence[Operation]

@@ -112,9 +112,15 @@ class Runner:
         runner.timeout, runner._extras, runner.shortcuts = timeout, self.core.extras(timeout), {}
         return runner
 
+    def inline(self) -> "Runner":
+        """Return a copy that runs a plain signature on the calling thread, with no timeout."""
+        runner = self.with_timeout(None)
+        runner._extras = RunExtras(is_inline=True)
+        return runner
+
     def stopped_by(self, stops: Sequence[Stop]) -> "Runner":
         """Return a runner whose loops end once all of `stops` are requested."""
-        if not (stops and self._can_be_stopped):
+        if not (stops and self.can_be_stopped):
             return self
         runner = copy.copy(self)
         runner._extras, runner.shortcuts = self.core.stopping(self._ends, self.timeout), {}
@@ -123,7 +129,7 @@ class Runner:
         return runner
 
     @functools.cached_property
-    def _can_be_stopped(self) -> bool:
+    def can_be_stopped(self) -> bool:
         return self.core.stopping(self._ends, self.timeout) is not None
 
     def without_shape_checks(self) -> "Runner":
