@@ -268,7 +268,10 @@ def test_graphs_that_only_resemble_separate_ones_run_alone(build, tmp_path):
         )[0],
         lambda ops, x: ops.RGBToHSV(_images(ops, x)),
         lambda ops, x: ops.MatrixDeterminant(_squares(ops, x)),
-        lambda ops, x: ops.Substr(ops.AsString(ops.Sum(x, 1, True)), [0, 0], [0, 1]),
+        pytest.param(
+            lambda ops, x: ops.Substr(ops.AsString(ops.Sum(x, 1, True)), [0, 0], [0, 1]),
+            marks=pytest.mark.library("2.15"),  # The Substr of 2.8 drops the axis of a lone row.
+        ),
     ],
 )
 def test_ops_within_a_row_share_a_run(build, tmp_path):
