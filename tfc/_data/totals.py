@@ -218,7 +218,7 @@ class Totals:
         filled = itertools.islice(filter(None, cells), _FOOTER_ROWS + 1)
         if any(math.isfinite(self._number(cell)) for cell in filled):
             return np.fromiter(map(self._number, cells), float, len(cells))
-        return np.full(len(cells), np.nan)
+        return np.full(len(cells), np.nan, float)
 
     def _number(self, cell: str) -> float:
         try:
@@ -387,4 +387,4 @@ def _figures(column: Any) -> NDArray[Any]:
         if len(column):
             float(_cells(column[:1])[0] or 0)  # To convert a column of anything else is slow.
             return np.asarray(column).astype(np.float64).reshape(len(column))
-    return np.full(len(column), np.nan)
+    return np.full(len(column), np.nan, float)

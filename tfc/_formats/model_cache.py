@@ -19,14 +19,12 @@ import fcntl
 import hashlib
 import os
 import re
-import shutil
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tfc._formats.cache import bytes_setting, cache_folder
-from tfc._formats.publishing import flush
 
 FORMAT = 1
 _MOST_BYTES = 20 << 30
@@ -104,6 +102,8 @@ class Copy:
     @classmethod
     def _published(cls, staged: Path, folder: Path, model: Path) -> "Copy":
         import json
+
+        from tfc._formats.publishing import flush
 
         for other in set(staged.iterdir()) - {staged / _FILES}:
             _discard(other)
@@ -184,6 +184,8 @@ def _drafting(draft: Path) -> Iterator[Path]:
 
 def _discard(path: Path) -> None:
     """Remove a folder. Its name goes first, so that nobody finds a part of it."""
+    import shutil  # Every load imports this module, and few need that one.
+
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(path.rename(path.with_name(f"{os.urandom(8).hex()}.old")), ignore_errors=True)
 

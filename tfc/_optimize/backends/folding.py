@@ -88,7 +88,7 @@ def _layer_of(body: Body, node: Node) -> _Layer | None:
         channels = weights.shape[3] * (1 if node.op == "Conv2D" else weights.shape[2])
     else:
         return None
-    return _Layer(node, weights, np.ones(channels), np.zeros(channels))
+    return _Layer(node, weights, np.ones(channels, float), np.zeros(channels, float))
 
 
 def _followed_by(layer: _Layer, body: Body, node: Node, place: int) -> _Layer | None:
