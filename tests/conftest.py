@@ -14,6 +14,20 @@ from tests.support.models import find_model
 from tests.support.oracle import Oracle
 from tests.support.stores import WEED, running_s3
 
+# These are about files, processes and other programs, more than about the library.
+ONCE = (
+    "tests/cli/install/",
+    "tests/data/test_many_files.py",
+    "tests/model/deployment/",
+    "tests/model/test_spark.py",
+    "tests/optimize/test_openvino_ops.py",
+    "tests/serving/test_model_server.py",
+    "tests/serving/test_reloading.py",
+    "tests/serving/test_slow_clients.py",
+    "tests/serving/test_soak.py",
+    "tests/serving/test_workers.py",
+)
+
 settings.register_profile(
     "quick",
     max_examples=50,
@@ -30,8 +44,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.is_relative_to(ROOT / "tests" / "cli" / "install"):
-            item.add_marker("installation")
+        if item.nodeid.startswith(ONCE) or "s3" in item.fixturenames:
+            item.add_marker("once")
 
 
 def pytest_runtest_setup(item):

@@ -10,11 +10,11 @@ import pytest
 import tfc
 from tests.support import ROOT, run
 
-pytestmark = pytest.mark.installation
+pytestmark = pytest.mark.once
 
 DIGITS = ROOT / "examples" / "digits"
 NO_CHECKOUT = {"PYTHONPATH": None}
-BUILD = {**NO_CHECKOUT, "CFLAGS": "-g0"}  # Compiling without debug information is quicker.
+BUILD = {**NO_CHECKOUT, "CFLAGS": "-g0 -O0"}  # Quicker. scripts/build-wheels tests a real build.
 UV = [sys.executable, "-m", "uv", "--quiet"]
 PIP = [sys.executable, "-m", "pip"]
 INSTALLERS = {

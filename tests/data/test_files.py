@@ -125,6 +125,7 @@ def test_a_bad_row_in_a_folder_is_named_within_its_file(run_rows):
     assert message.startswith("tfc: in/b.parquet, row 1, column 'x': ")
 
 
+@pytest.mark.once
 def test_a_large_result_fills_several_files_of_a_folder(run_rows):
     noise = random.Random(0).randbytes(1 << 20)  # It does not compress.
     rows = pa.table({"x": range(320), "blob": [b"%d" % row + noise for row in range(320)]})

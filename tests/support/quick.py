@@ -34,5 +34,5 @@ def pytest_configure():
 
 
 def pytest_runtest_setup(item):
-    if SLOW.search(item.nodeid) or item.get_closest_marker("installation"):
+    if SLOW.search(item.nodeid) or item.get_closest_marker("once"):
         pytest.skip("quick mode: it is slow")
