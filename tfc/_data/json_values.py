@@ -3,7 +3,6 @@
 import base64
 import reprlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from tfc._data.json_text import TOO_DEEP, LongList
@@ -46,15 +45,21 @@ def example_features(value: object) -> Iterator[tuple[str, ...]]:
         yield tuple(features)
 
 
-@contextmanager
-def naming_input(name: str, remark: str = "") -> Iterator[None]:
+class naming_input:  # Not a generator, which would cost each request several times as much.
     """Add the input's name, and any `remark`, to a refusal of its value."""
-    try:
-        yield
-    except REFUSALS as error:
-        raise restated(error, f"input {name!r}: ", remark, input=name) from None
-    except RecursionError:
-        raise with_fields(ValueError(f"input {name!r}: {TOO_DEEP}"), input=name) from None
+
+    def __init__(self, name: str, remark: str = "") -> None:
+        self._name, self._remark = name, remark
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        name = self._name
+        if isinstance(error, REFUSALS):
+            raise restated(error, f"input {name!r}: ", self._remark, input=name) from None
+        if isinstance(error, RecursionError):
+            raise with_fields(ValueError(f"input {name!r}: {TOO_DEEP}"), input=name) from None
 
 
 def encode(value: Any, spec: TensorSpec) -> Any:

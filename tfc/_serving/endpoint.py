@@ -44,6 +44,8 @@ _BRIEF_SECONDS = 0.0005  # A few times what it costs to go to another thread and
 _MOST_SECONDS_ON_LOOP = 0.01
 _MOST_BRIEF_SHAPES = 1024
 
+_fits = functools.lru_cache(maxsize=1024)(fits)
+
 
 class Endpoint:
     """Runs the requests for `signature` on `fast`, which is that or an optimised form of it."""
@@ -241,7 +243,7 @@ def _find_misfits(runner: Runner, inputs: Mapping[str, Any]) -> list[Misfit]:
         spec, shape = described[name].spec, getattr(value, "shape", ())
         if len(shape) > HIGHEST_RANK:
             raise ValueError(f"input {name!r} is nested over {HIGHEST_RANK} deep")
-        if spec.kind == "dense" and spec.shape is not None and not fits(shape, spec.shape):
+        if spec.kind == "dense" and spec.shape is not None and not _fits(shape, spec.shape):
             misfits.append(Misfit(name, shape, spec.shape))
     return misfits
 

@@ -20,7 +20,7 @@ from tfc._serving.endpoint import Endpoint
 from tfc._serving.failures import UNEXPECTED, Failure, TooLargeError, failure_of, log
 from tfc._serving.repository import Repository
 from tfc._serving.served_model import ServedModel, Status
-from tfc._serving.version import Version
+from tfc._serving.version import Version, check_unchanged
 
 _Result = TypeVar("_Result")
 
@@ -287,9 +287,10 @@ class Admission:
         """Run the request, and return the outputs that it wants."""
         (endpoint, values, outputs), version = request, self.version()
         chosen = await endpoint.selecting(outputs) if outputs else endpoint
-        began = time.perf_counter()
-        with version.with_own_assets(endpoint):
-            results = await chosen.call_async(values, self._exchange.seconds_left())
+        began, assets = time.perf_counter(), version.assets_read_by(endpoint)
+        results = await chosen.call_async(values, self._exchange.seconds_left())
+        if assets:
+            check_unchanged(assets)
         version.meter.ran(self._exchange.method, time.perf_counter() - began)
         return {name: results[name] for name in outputs} or results
 

@@ -119,13 +119,9 @@ class Version:
         marks = () if self._location.is_remote else stamp  # A download never changes.
         self._assets = frozenset(mark for mark in marks if assets in mark.file.parents)
 
-    @contextlib.contextmanager
-    def with_own_assets(self, endpoint: Endpoint) -> Iterator[None]:
-        """Fail a run that may have read another model's assets, or half of one."""
-        trusted = self._assets if endpoint in self._file_readers else None
-        yield
-        if trusted and trusted != stamp_of(mark.file for mark in trusted):
-            raise tfc.errors.UnavailableError("the model's assets are being replaced")
+    def assets_read_by(self, endpoint: Endpoint) -> Stamp | None:
+        """Return the stamp of the files that a run of `endpoint` may open, as they were loaded."""
+        return self._assets if endpoint in self._file_readers else None
 
     def endpoint(self, signature: str) -> Endpoint:
         """Return the endpoint of a signature. The empty name means the default one."""
@@ -143,6 +139,12 @@ class Version:
         self._endpoints.clear()
         self._file_readers.clear()
         system.trim()
+
+
+def check_unchanged(assets: Stamp) -> None:
+    """Fail a run that may have read another model's assets, or half of one."""
+    if assets != stamp_of(mark.file for mark in assets):
+        raise tfc.errors.UnavailableError("the model's assets are being replaced")
 
 
 def _load(location: Location, settings: Settings) -> tfc.Model:

@@ -38,14 +38,19 @@ def check_size(byte_count: int, what: str) -> None:
         raise ValueError(f"{what} takes {byte_count:,} bytes; a protocol buffer holds under 2 GiB")
 
 
-def parse(name: str, data: bytes) -> Message:
-    """Read the binary form, or raise ValueError."""
+def _decode_error() -> type[Exception]:
+    """Called only once parsing has failed, as an import takes longer than a small message."""
     from google.protobuf.message import DecodeError
 
+    return DecodeError
+
+
+def parse(name: str, data: bytes) -> Message:
+    """Read the binary form, or raise ValueError."""
     check_size(len(data), f"the {name}")
     try:
         return _message_class(name).FromString(data)
-    except DecodeError:
+    except _decode_error():
         raise ValueError(f"the data is not a {name}, or is corrupt or cut short") from None
 
 

@@ -6,6 +6,7 @@ with that position.
 """
 
 import contextlib
+import functools
 import math
 import operator
 import sys
@@ -35,6 +36,7 @@ STRING_RECORD_SIZE = 24
 _ABSENT = -1
 
 
+@functools.cache
 def element_size(dtype: DType) -> int:
     return STRING_RECORD_SIZE if dtype is string else dtype.as_numpy_dtype.itemsize
 

@@ -64,9 +64,9 @@ def _described(name: str, spec: TensorSpec) -> dict[str, Any]:
     return {"name": name, "datatype": _datatype(name, spec.dtype), "shape": shape}
 
 
-def header_of(name: str, tensor: Tensor) -> dict[str, Any]:
+def header_of(name: str, dtype: DType, shape: Shape) -> dict[str, Any]:
     """Return the name, datatype and shape of an output."""
-    return {"name": name, "datatype": _datatype(name, tensor.dtype), "shape": tensor.shape}
+    return {"name": name, "datatype": _datatype(name, dtype), "shape": shape}
 
 
 def _datatype(name: str, dtype: DType | None) -> str:
@@ -79,7 +79,7 @@ def _datatype(name: str, dtype: DType | None) -> str:
 
 
 def check_parameters(parameters: Collection[str]) -> None:
-    for name in _UNSUPPORTED:
+    for name in _UNSUPPORTED if parameters else ():
         if name in parameters:
             raise errors.UnimplementedError(f"the parameter {name!r} is not supported")
 

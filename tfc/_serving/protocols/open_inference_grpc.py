@@ -1,17 +1,20 @@
 """The Open Inference Protocol over gRPC: ``inference.GRPCInferenceService``."""
 
+import functools
+
 from tfc import DType, Tensor
 from tfc._data.json_values import naming_input
 from tfc._formats import dtypes, protos
 from tfc._formats.protos import Message
 from tfc._runtime.tensor.proto import numbers_in
+from tfc._runtime.tensor.shapes import Shape
 from tfc._serving.endpoint import Endpoint
 from tfc._serving.protocols import open_inference, tensors, wire
 from tfc._serving.protocols.messages import OPEN_INFERENCE
 from tfc._serving.protocols.wire import Method, Piece, Received
 from tfc._serving.service import Exchange, Request
 
-_RAW_OUTPUTS = 6  # The number of the field that is written as bare bytes.
+_ID, _RAW_OUTPUTS = 3, 6  # The numbers of the fields that are written as bare bytes.
 _CONTENTS = {
     dtypes.bool_: "bool_contents",
     **dict.fromkeys((dtypes.int8, dtypes.int16, dtypes.int32), "int_contents"),
@@ -66,9 +69,8 @@ async def _infer(exchange: Exchange, received: Received) -> bytes:
     work = received.work(received.size if message.raw_input_contents else 0)
     request = await admission.translate(work, _read, message, endpoint, admission.most_bytes)
     outputs = tensors.dense_parts(await admission.infer(request))
-    head = {"model_name": target.model, "model_version": str(number), "id": message.id}
-    work = sum(tensors.work_to_write(tensor, True) for tensor in outputs.values())
-    return await admission.translate(work, _write, head, outputs)
+    work = sum([tensors.work_to_write(tensor, True) for tensor in outputs.values()])
+    return await admission.translate(work, _write, target.model, number, message.id, outputs)
 
 
 def _read(message: Message, endpoint: Endpoint, most_bytes: int) -> Request:
@@ -97,10 +99,19 @@ def _values(contents: Message, dtype: DType) -> Tensor:
     return Tensor(list(values) if dtype is dtypes.string else numbers_in(values, dtype), dtype)
 
 
-def _write(head: dict[str, str], outputs: dict[str, Tensor]) -> bytes:
+@functools.lru_cache(maxsize=1024)
+def _head(model: str, version: int, *outputs: tuple[str, DType, Shape]) -> bytes:
+    headers = [open_inference.header_of(*output) for output in outputs]
+    fields = {"model_name": model, "model_version": str(version), "outputs": headers}
+    return _serialized("ModelInferResponse", **fields)
+
+
+def _write(model: str, version: int, request_id: str, outputs: dict[str, Tensor]) -> bytes:
     """Give every output as binary data, as Triton does."""
-    headers = [open_inference.header_of(name, tensor) for name, tensor in outputs.items()]
-    pieces: list[Piece] = [_serialized("ModelInferResponse", **head, outputs=headers)]
+    headers = [(name, tensor.dtype, tensor.shape) for name, tensor in outputs.items()]
+    pieces: list[Piece] = [_head(model, version, *headers)]
+    if request_id:
+        pieces += wire.field(_ID, request_id.encode())
     for tensor in outputs.values():
         pieces += wire.field(_RAW_OUTPUTS, open_inference.to_raw(tensor))
     return wire.joined(pieces)

@@ -145,7 +145,7 @@ def _write(head: dict[str, str], outputs: dict[str, Tensor], form: _Form) -> Res
     texts: list[str] = []
     binary: list[Piece] = []
     for name, tensor in outputs.items():
-        header = open_inference.header_of(name, tensor)
+        header = open_inference.header_of(name, tensor.dtype, tensor.shape)
         if form.wants_binary(name):
             binary.append(data := open_inference.to_raw(tensor))
             texts.append(json.dumps({**header, "parameters": {"binary_data_size": len(data)}}))

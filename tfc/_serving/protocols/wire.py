@@ -4,6 +4,7 @@ The protobuf runtime reads every message. But it fills a field of numbers one el
 such a field is laid after the rest of the answer, into which it merges.
 """
 
+import functools
 from collections.abc import Awaitable, Callable, Sized
 from typing import NamedTuple, TypeAlias
 
@@ -45,6 +46,7 @@ def check_counts(*fields: Sized) -> None:
         raise ValueError(f"a request may have at most {_MOST_ITEMS:,} inputs, outputs or tasks")
 
 
+@functools.lru_cache(maxsize=1024)
 def field_head(number: int, size: int) -> bytes:
     """Return what goes before a field of `size` bytes: a string, a message or packed numbers."""
     head = bytearray()
