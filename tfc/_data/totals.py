@@ -91,7 +91,7 @@ class Totals:
     ) -> None:
         self._bad_rows = bad_rows
         self._places, self._where, self._decimal_comma = places, where, decimal_comma
-        self._above = np.zeros((3, len(places)))
+        self._above = np.zeros((3, len(places)), float)
         """The moments of each column so far."""
         self._has_gap: set[int] = set()
 
@@ -218,7 +218,7 @@ class Totals:
         filled = itertools.islice(filter(None, cells), _FOOTER_ROWS + 1)
         if any(math.isfinite(self._number(cell)) for cell in filled):
             return np.fromiter(map(self._number, cells), float, len(cells))
-        return np.full(len(cells), np.nan, float)
+        return np.full(len(cells), np.nan)
 
     def _number(self, cell: str) -> float:
         try:
@@ -290,7 +290,7 @@ def may_end_in_totals(table: Any) -> bool:
 def refusing_totals(pieces: Iterable[_Piece], bad_rows: BadRows) -> Iterator[_Piece]:
     """Yield the parts of one table, all with the same columns, and refuse totals that end it."""
     held: _Piece | None = None
-    top, above, bad_rows = None, np.zeros((3, 1)), bad_rows.in_turn()
+    top, above, bad_rows = None, np.zeros((3, 1), float), bad_rows.in_turn()
     with failing_last(pieces) as readable:
         for piece in readable:
             if held:
@@ -387,4 +387,4 @@ def _figures(column: Any) -> NDArray[Any]:
         if len(column):
             float(_cells(column[:1])[0] or 0)  # To convert a column of anything else is slow.
             return np.asarray(column).astype(np.float64).reshape(len(column))
-    return np.full(len(column), np.nan, float)
+    return np.full(len(column), np.nan)
