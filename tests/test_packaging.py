@@ -74,8 +74,10 @@ def test_sources_that_are_not_built_say_so(repository):
     assert "run `pip install -e .` there" in child.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
-@pytest.mark.parametrize("installer", INSTALLERS)
+# Each build takes a while, so each kind of source is built by one installer.
+@pytest.mark.parametrize(
+    ("installer", "source"), [("pip", "wheel"), ("pip", "sdist"), ("uv", "wheel"), ("uv", "git")]
+)
 def test_installed_package_classifies_digits(installer, source, sources, tmp_path):
     python = tmp_path / "bin" / "python"
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path)
